@@ -1,0 +1,42 @@
+"""The fields that all learners have, and the schedule of those that explore ε-greedily."""
+
+import jax.numpy as jnp
+from jax import Array
+
+from jaxrl.core.errors import JaxrlError
+from jaxrl.core.protocols import Clock
+from jaxrl.core.settings import Settings, setting
+from jaxrl.core.spaces import Discrete, Spec
+
+
+class Learner(Settings):
+    num_envs: int = setting(1, "Environments that each agent steps side by side.", 1, 1 << 20)
+    num_steps: int = setting(1, "Steps of each environment between updates.", 1, 1 << 20)
+    gamma: float = setting(0.99, "Discount factor.", 0, 1)
+    learning_rate: float = setting(1e-3, "Step size.")
+
+    @property
+    def rollout_size(self) -> int:
+        """The transitions that one iteration collects."""
+        return self.num_envs * self.num_steps
+
+    def count_actions(self, spec: Spec) -> int:
+        """Return the number of actions, for a method that needs them to be discrete."""
+        if not isinstance(spec.action_space, Discrete):
+            raise JaxrlError(
+                f"{type(self).__name__} needs discrete actions, but this environment's are "
+                "continuous. PPO handles both."
+            )
+        return spec.action_space.n
+
+
+class EpsilonSchedule(Settings):
+    epsilon_start: float = setting(1.0, "Chance of a random action at the start.", 0, 1)
+    epsilon_end: float = setting(0.05, "Chance of a random action in the end.", 0, 1)
+    exploration_fraction: float = setting(0.2, "Share of the budget over which ε falls.", 0, 1)
+
+    def epsilon(self, clock: Clock) -> Array:
+        """Return ε, which moves in a straight line from its start to its end, and stays there."""
+        left = jnp.maximum(self.exploration_fraction - clock.progress, 0)
+        left /= jnp.maximum(self.exploration_fraction, 1e-12)
+        return self.epsilon_end + left * (self.epsilon_start - self.epsilon_end)

@@ -1,0 +1,1 @@
+"""The vocabulary that every other package shares: protocols, spaces, settings and errors."""

@@ -1,0 +1,38 @@
+"""The error that a user's mistake raises, and help in wording it."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class JaxrlError(ValueError):
+    """A mistake in what the user asked for. The message names the cause."""
+
+
+def unknown(kind: str, name: object, options: Iterable[str]) -> JaxrlError:
+    """Return the error for a name that is not among `options`, naming the nearest ones."""
+    by_spelling = {_spelling(option): option for option in options}
+    typed = _spelling(str(name))
+    near = difflib.get_close_matches(typed, by_spelling, n=3)
+    near += [s for s in by_spelling if len(typed) > 2 and typed in s and s not in near]
+    if near:
+        hint = f"Did you mean {' or '.join(by_spelling[s] for s in near[:3])}?"
+    elif by_spelling:
+        hint = f"Choose from {', '.join(by_spelling.values())}."
+    else:
+        hint = "There are none."
+    return JaxrlError(f"Unknown {kind} {name!r}. {hint}")
+
+
+def match(kind: str, name: object, options: Iterable[str]) -> str:
+    """Return the option that `name` spells, in any letter case and with `-` or `_`."""
+    options = list(options)
+    if name in options:
+        return str(name)
+    for option in options:
+        if _spelling(option) == _spelling(str(name)):
+            return option
+    raise unknown(kind, name, options)
+
+
+def _spelling(name: str) -> str:
+    return name.strip().lower().replace("_", "").replace("-", "")

@@ -1,0 +1,50 @@
+"""Reading what users typed, and writing what must not be lost."""
+
+import os
+import uuid
+from pathlib import Path
+
+from jaxrl.core.errors import JaxrlError
+
+MAX_TEXT_BYTES = 16_000_000
+
+
+def read_text(path: str | os.PathLike[str]) -> str:
+    """Return a UTF-8 file's text, with any byte-order mark dropped and line ends as newlines."""
+    try:
+        file = Path(path).expanduser()
+        if file.stat().st_size > MAX_TEXT_BYTES:
+            raise JaxrlError(f"{path} is larger than the limit of {MAX_TEXT_BYTES:,} bytes.")
+        return file.read_text(encoding="utf-8-sig")
+    except OSError as error:
+        raise JaxrlError(f"Cannot read {path}: {error.strerror}.") from error
+    except UnicodeDecodeError as error:
+        raise JaxrlError(f"{path} is not UTF-8 text. Save it with the encoding UTF-8.") from error
+
+
+def write_atomically(path: str | os.PathLike[str], data: bytes) -> None:
+    """Write a file so that, whatever happens, it holds either its old contents or the new."""
+    path = Path(path)
+    partial = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.partial")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with partial.open("xb") as file:
+            try:
+                file.write(data)
+                file.flush()
+                os.fsync(file.fileno())
+                file.close()
+                partial.replace(path)
+            finally:
+                partial.unlink(missing_ok=True)
+    except OSError as error:
+        raise JaxrlError(f"Cannot write {path}: {error.strerror}.") from error
+
+
+def check_format(path: str | os.PathLike[str], found: int, newest_known: int) -> None:
+    """Raise if a stored file is from a later release."""
+    if found > newest_known:
+        raise JaxrlError(
+            f"{path} has format {found}, and this jaxrl reads up to {newest_known}. "
+            "It was written by a newer version: upgrade jaxrl."
+        )

@@ -1,0 +1,128 @@
+"""The contracts between environments, algorithms and the training loop."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple, Protocol, Self
+
+import jax
+from flax import struct
+from jax import Array
+
+from jaxrl.core.spaces import Spec
+
+
+class Outcome(NamedTuple):
+    """What one step of an environment gives. `obs` is from before any reset."""
+
+    obs: Any
+    reward: Array
+    terminated: Array  # The task ended: nothing follows, so nothing is bootstrapped.
+    truncated: Array  # Time ran out: the episode stops, but its future still has a value.
+
+
+class Transition(NamedTuple):
+    """One step of experience. In a batch, each array starts with [num_steps, num_envs]."""
+
+    obs: Any
+    action: Array
+    reward: Array
+    next_obs: Any  # From before any reset.
+    terminated: Array
+    truncated: Array
+    extras: Any = None  # Whatever `act` returned beside the action.
+
+    @property
+    def ended(self) -> Array:
+        return self.terminated | self.truncated
+
+
+class Clock(NamedTuple):
+    """Where training stands. It is the same for all agents, so `lax.cond` on it skips work."""
+
+    iteration: Array  # uint32, counted from 0.
+    progress: Array  # The fraction of the budget that was spent before this iteration.
+
+
+class Mean(NamedTuple):
+    """A metric that is sometimes absent: `total / count`, which is NaN while `count` is 0."""
+
+    total: Any
+    count: Any
+
+
+Metrics = Mapping[str, Array | Mean]
+
+
+class Algorithm(Protocol):
+    """A learning method for one agent: a pytree of hyperparameters with four pure methods.
+
+    `noise` is a key, unless the class has a fifth method, `noise(key, spec, iterations)`. That
+    returns the random numbers for `act`, as [iterations, num_steps, ...], and for `update`, as
+    [iterations, ...]. Drawing them in bulk is several times faster than a key at every step.
+    """
+
+    @property
+    def num_envs(self) -> int: ...
+
+    @property
+    def num_steps(self) -> int: ...
+
+    def init(self, key: Array, spec: Spec) -> Any:
+        """Return the learner's first state."""
+
+    def act(
+        self, state: Any, memory: Any, obs: Any, noise: Any, clock: Clock
+    ) -> tuple[Array, Any, Any]:
+        """Return actions, the next memory, and extras for `update`. `obs` is [num_envs, ...]."""
+
+    def update(self, state: Any, batch: Transition, noise: Any, clock: Clock) -> tuple[Any, Metrics]:
+        """Return the state after learning from one rollout, and scalar metrics."""
+
+    def policy(self, state: Any) -> Any:
+        """Return what has been learned, as a `Policy`."""
+
+
+class Environment(struct.PyTreeNode):
+    """A task, as a pytree whose leaves are its float parameters. It never resets by itself."""
+
+    @property
+    def name(self) -> str:
+        raise NotImplementedError
+
+    @property
+    def spec(self) -> Spec:
+        raise NotImplementedError
+
+    @property
+    def params(self) -> dict[str, Any]:
+        """The keywords that `with_params` takes, and their present values."""
+        raise NotImplementedError
+
+    @property
+    def recipe(self) -> dict[str, Any] | None:
+        """The keywords with which `make(name)` builds this again. None for a user's own task."""
+        return None
+
+    @property
+    def solved_return(self) -> float | None:
+        """The mean evaluation return that counts as solved, where the task has one."""
+        return None
+
+    @property
+    def max_steps_in_episode(self) -> int:
+        return self.spec.max_steps_in_episode
+
+    def with_params(self, **params: Any) -> Self:
+        """Return a copy with some parameters changed. Floats may be traced."""
+        raise NotImplementedError
+
+    def reset(self, key: Array) -> tuple[Any, Any]:
+        """Return the state and the observation that a new episode starts with."""
+        raise NotImplementedError
+
+    def noise(self, key: Array, shape: tuple[int, ...]) -> Any:
+        """Return the randomness for an array of steps: by default, a key for each."""
+        return jax.random.split(key, shape)
+
+    def step(self, state: Any, action: Array, noise: Any) -> tuple[Any, Outcome]:
+        """Return the next state and the outcome, given one element of `noise`."""
+        raise NotImplementedError

@@ -1,0 +1,54 @@
+"""What observations and actions look like."""
+
+from typing import Any
+
+import jax.numpy as jnp
+from flax import struct
+from jax import Array
+
+
+class Discrete(struct.PyTreeNode):
+    """The integers `0, ..., n - 1`."""
+
+    n: int = struct.field(pytree_node=False)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return ()
+
+    @property
+    def dtype(self) -> str:
+        return "int32"
+
+
+class Box(struct.PyTreeNode):
+    """Arrays of one shape. Only actions carry bounds, which may follow a swept parameter."""
+
+    shape: tuple[int, ...] = struct.field(pytree_node=False)
+    dtype: str = struct.field(pytree_node=False, default="float32")
+    low: Any = None
+    high: Any = None
+
+    def from_unit(self, action: Array) -> Array:
+        """Map [-1, 1] onto the bounds, and clip. An unbounded dimension is not stretched."""
+        # gymnax declares an unbounded dimension as the largest float32.
+        bounded = (jnp.abs(self.low) < 1e30) & (jnp.abs(self.high) < 1e30)
+        low, high = jnp.where(bounded, self.low, -1), jnp.where(bounded, self.high, 1)
+        action = (high + low) / 2 + (high - low) / 2 * action
+        return jnp.clip(action, self.low, self.high)
+
+
+Space = Discrete | Box
+
+
+class Spec(struct.PyTreeNode):
+    """All that an algorithm may know about its environment."""
+
+    observation_space: Space
+    action_space: Space
+    max_steps_in_episode: int = struct.field(pytree_node=False)
+
+    def blank_observation(self, *batch: int) -> Any:
+        """Return zeros shaped like a batch of observations."""
+        space = self.observation_space
+        return jnp.zeros((*batch, *space.shape), space.dtype)

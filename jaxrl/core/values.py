@@ -1,0 +1,60 @@
+"""Checks on single values. Each returns the value in its plain Python form, or raises."""
+
+import math
+import numbers
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxrl.core.errors import JaxrlError
+
+
+def whole(name: str, value: Any, low: float = 1, high: float = math.inf) -> int:
+    """Return `value` as an int. A float that is whole, such as `1e6`, counts."""
+    if isinstance(value, jax.core.Tracer):
+        raise JaxrlError(f"{name} fixes a shape, so it cannot be traced by jit or vmap.")
+    value = _unwrap(value)
+    if not _is_number(value) or not math.isfinite(value) or value != int(value):
+        raise JaxrlError(f"{name} must be a whole number, not {value!r}.")
+    _check_range(name, int(value), low, high)
+    return int(value)
+
+
+def real(name: str, value: Any, low: float = -math.inf, high: float = math.inf) -> Any:
+    """Return `value` as a float. Arrays stay arrays, and traced values pass unchecked."""
+    if isinstance(value, jax.core.Tracer):
+        return value.astype(float)
+    if isinstance(value, np.ndarray | jax.Array) and value.ndim:
+        for element in np.unique(np.asarray(value)):
+            real(name, element, low, high)
+        return value.astype(np.float32)
+    value = _unwrap(value)
+    if not _is_number(value) or math.isnan(value):
+        raise JaxrlError(f"{name} must be a number, not {value!r}.")
+    _check_range(name, value, low, high)
+    return float(value)
+
+
+def flag(name: str, value: Any) -> bool:
+    """Return `value` as a bool."""
+    value = _unwrap(value)
+    if not isinstance(value, int) or value not in (0, 1):
+        raise JaxrlError(f"{name} must be true or false, not {value!r}.")
+    return bool(value)
+
+
+def _unwrap(value: Any) -> Any:
+    is_scalar = isinstance(value, np.generic | np.ndarray | jax.Array) and value.ndim == 0
+    return value.item() if is_scalar else value
+
+
+def _is_number(value: Any) -> bool:
+    return isinstance(value, numbers.Real) and not isinstance(value, bool)
+
+
+def _check_range(name: str, value: float, low: float, high: float) -> None:
+    if not low <= value <= high:
+        bounds = f"at least {low:,}" if high == math.inf else f"between {low:,} and {high:,}"
+        shown = "infinite" if math.isinf(value) else f"{value:,}"
+        raise JaxrlError(f"{name} must be {bounds}, not {shown}.")

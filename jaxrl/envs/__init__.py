@@ -1,0 +1,44 @@
+"""Environments, and `make`, which builds any of them."""
+
+from collections.abc import Callable
+from typing import Any
+
+from jaxrl.core.errors import JaxrlError, match
+from jaxrl.core.mdp import MDP
+from jaxrl.core.protocols import Environment
+from jaxrl.envs import gymnax_adapter
+from jaxrl.envs.maze import Maze
+from jaxrl.envs.table import TableEnv
+
+_BUILT_IN: dict[str, Callable[..., Environment]] = {"Maze": Maze.build}
+
+
+def environment_ids() -> list[str]:
+    """Return every id that `make` takes."""
+    return [*_BUILT_IN, *gymnax_adapter.ids()]
+
+
+def canonical_id(name: str) -> str:
+    """Return the id that `name` spells, in any letter case."""
+    try:
+        return match("environment", name, _BUILT_IN)  # This spares importing gymnax.
+    except JaxrlError:
+        return match("environment", name, environment_ids())
+
+
+def make(env: Any, /, **params: Any) -> Environment:
+    """Return an environment, given an id, a gymnax `Environment` or an `MDP`.
+
+    Keywords set its parameters. Floats may be traced, so `make` works under `jit` and `vmap`.
+
+    >>> make("CartPole-v1", gravity=3.7).params["gravity"]
+    3.7
+    """
+    if isinstance(env, Environment):
+        return env.with_params(**params)
+    if isinstance(env, MDP):
+        return TableEnv.create(env).with_params(**params)
+    if not isinstance(env, str):
+        return gymnax_adapter.from_object(env, params)
+    name = canonical_id(env)
+    return _BUILT_IN[name](**params) if name in _BUILT_IN else gymnax_adapter.from_id(name, params)

@@ -1,0 +1,146 @@
+"""Tracing a gymnax environment to learn its shapes, and to explain what is wrong with it."""
+
+import functools
+import math
+import traceback
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jaxrl.core.errors import JaxrlError
+from jaxrl.core.spaces import Box, Discrete, Space
+
+
+class Layout(NamedTuple):
+    observation_space: Space
+    action_space: Space
+    state_dtypes: Any
+
+    def cast(self, state: Any, obs: Any) -> tuple[Any, Array]:
+        """Return a state and an observation in the dtypes that they keep throughout."""
+        space = self.observation_space
+        obs = jnp.asarray(obs, space.dtype).reshape(space.shape)
+        return jax.tree.map(_as_dtype, state, self.state_dtypes), obs
+
+
+def raw_reset(env: Any, key: Array, params: Any) -> tuple[Any, Any]:
+    """Return the first state and observation."""
+    obs, state = (env.reset if _overrides(env, "reset") else env.reset_env)(key, params)
+    return state, obs
+
+
+def raw_step(env: Any, key: Array, state: Any, action: Array, params: Any) -> tuple[Any, ...]:
+    """Return the state, the observation from before any reset, the reward, and both endings."""
+    if _overrides(env, "step"):
+        _, state, reward, terminated, truncated, info = env.step(key, state, action, params)
+        return state, info["final_observation"], reward, terminated, truncated
+    # `step` would also compute a reset. The loop draws those in bulk.
+    obs, state, reward, terminated, _ = env.step_env(key, state, action, params)
+    return state, obs, reward, terminated, env.is_truncated(state, params)
+
+
+@functools.lru_cache(maxsize=256)
+def trace_layout(env: Any, params_class: type, statics: Any, structure: Any, shapes: Any) -> Layout:
+    """Return an environment's layout. Shapes come from what it returns, not what it declares."""
+    spaces = []
+
+    def episode(key: Array, leaves: Any) -> Any:
+        params = params_class(**dict(statics), **structure.unflatten(leaves))
+        spaces[:] = _action_space(env, params), _declared_states(env, params)
+        action = jnp.zeros(spaces[0].shape, spaces[0].dtype)
+        first = raw_reset(env, key, params)
+        state = jax.tree.map(jnp.asarray, first[0])
+        return first, raw_step(env, jax.random.clone(key), state, action, params)
+
+    try:
+        key = jax.eval_shape(jax.random.key, 0)
+        (first_state, first_obs), (state, obs, *scalars) = jax.eval_shape(episode, key, shapes)
+    except JaxrlError:
+        raise
+    except Exception as error:
+        raise _explain(env, error) from error
+
+    for name, scalar in zip(("reward", "terminated", "truncated"), scalars, strict=True):
+        if math.prod(scalar.shape) != 1:
+            raise JaxrlError(f"{env.name}'s {name} must be one number, not shape {scalar.shape}.")
+    if not isinstance(first_obs, jax.ShapeDtypeStruct):
+        raise JaxrlError(
+            f"{env.name}'s observation is a {type(first_obs).__name__}. It must be one array."
+        )
+    obs_dtype = _agreed_dtypes(env, "observation", first_obs, obs)
+    actions, states = spaces
+    is_number = states and math.prod(obs.shape) == 1
+    observations = Discrete(states) if is_number else Box(obs.shape, obs_dtype.name)
+    return Layout(observations, actions, _agreed_dtypes(env, "state", first_state, state))
+
+
+def _overrides(env: Any, method: str) -> bool:
+    from gymnax.environments.environment import Environment
+
+    return getattr(type(env), method, None) is not getattr(Environment, method)
+
+
+def _as_dtype(leaf: Any, dtype: Any) -> Array:
+    return leaf if jnp.issubdtype(dtype, jax.dtypes.prng_key) else jnp.asarray(leaf, dtype)
+
+
+def _action_space(env: Any, params: Any) -> Space:
+    space = env.action_space(params)
+    if hasattr(space, "n"):
+        return Discrete(int(space.n))
+    if hasattr(space, "low") and jnp.issubdtype(space.dtype, jnp.floating):
+        return Box((space.shape,) if isinstance(space.shape, int) else tuple(space.shape))
+    raise JaxrlError(
+        f"{env.name}'s action space is a {type(space).__name__} that cannot be handled. "
+        "Use Discrete, or a Box of floats."
+    )
+
+
+def _declared_states(env: Any, params: Any) -> int:
+    try:
+        return int(getattr(env.observation_space(params), "n", 0))
+    except NotImplementedError:
+        return 0
+
+
+def _agreed_dtypes(env: Any, what: str, from_reset: Any, from_step: Any) -> Any:
+    if jax.tree.structure(from_reset) != jax.tree.structure(from_step):
+        raise JaxrlError(f"{env.name}'s reset and step return a {what} of different structure.")
+
+    def agree(path: Any, first: Any, later: Any) -> Any:
+        # A plain Python number, such as the 0 in `x=0`, takes whichever dtype it meets.
+        flexible = first.weak_type or later.weak_type
+        if first.shape != later.shape or (first.dtype != later.dtype and not flexible):
+            kind = "shape" if first.shape != later.shape else "dtype"
+            raise JaxrlError(
+                f"{env.name}'s reset and step disagree on the {kind} of the {what}"
+                f"{jax.tree_util.keystr(path)}: reset gives {getattr(first, kind)}, "
+                f"and step gives {getattr(later, kind)}."
+            )
+        return first.dtype if first.dtype == later.dtype else jnp.result_type(first, later)
+
+    return jax.tree.map_with_path(agree, from_reset, from_step)
+
+
+def _explain(env: Any, error: Exception) -> JaxrlError:
+    frames = traceback.extract_tb(error.__traceback__)
+    theirs = [f for f in frames if "site-packages" not in f.filename and f.filename != __file__]
+    frame = (theirs or frames)[-1]
+    place = f"{env.name} fails in {frame.name} ({frame.filename}, line {frame.lineno})"
+    if isinstance(error, jax.errors.ConcretizationTypeError):
+        return JaxrlError(
+            f"{place}: Python control flow (if, while, and, or, int, float) needs a value that is "
+            "traced under jit. Use jnp.where, jax.lax.cond, & and |."
+        )
+    if isinstance(error, jax.errors.TracerArrayConversionError):
+        return JaxrlError(f"{place}: NumPy cannot read a traced value. Use jax.numpy.")
+    if isinstance(error, NotImplementedError):
+        return JaxrlError(f"{env.name} does not define {frames[-1].name}.")
+    if "values to unpack" in str(error) and not theirs:
+        return JaxrlError(
+            f"{env.name}'s reset_env must return (obs, state), and its step_env "
+            "(obs, state, reward, terminated, info)."
+        )
+    return JaxrlError(f"{place}: {type(error).__name__}: {str(error).partition(chr(10))[0]}")

@@ -1,0 +1,71 @@
+"""Any finite `MDP` as an environment."""
+
+from typing import Any, Self
+
+import jax
+import jax.numpy as jnp
+from flax import struct
+from jax import Array
+
+from jaxrl.core import values
+from jaxrl.core.errors import unknown
+from jaxrl.core.mdp import MDP
+from jaxrl.core.protocols import Environment, Outcome
+from jaxrl.core.spaces import Discrete, Spec
+from jaxrl.ops import sample_index
+
+MAX_TIME_LIMIT = 2_000_000_000
+
+
+class TableEnv(Environment):
+    """Steps an `MDP`. The observation is the state's number."""
+
+    mdp: MDP
+    time_limit: int = struct.field(pytree_node=False)
+
+    @classmethod
+    def create(cls, mdp: MDP) -> Self:
+        return cls(mdp, default_time_limit(mdp))
+
+    @property
+    def name(self) -> str:
+        return "MDP"
+
+    @property
+    def spec(self) -> Spec:
+        return Spec(Discrete(self.mdp.num_states), Discrete(self.mdp.num_actions), self.time_limit)
+
+    @property
+    def params(self) -> dict[str, Any]:
+        return {"max_steps_in_episode": self.time_limit}
+
+    def with_params(self, **params: Any) -> Self:
+        for name in params.keys() - self.params.keys():
+            raise unknown(f"{self.name} parameter", name, self.recipe or self.params)
+        limit = params.get("max_steps_in_episode", self.time_limit)
+        return self.replace(time_limit=values.whole("max_steps_in_episode", limit, 1, MAX_TIME_LIMIT))
+
+    def reset(self, key: Array) -> tuple[Any, Array]:
+        which = _draw(self.mdp.start_probabilities, jax.random.uniform(key))
+        cell = jnp.asarray(self.mdp.start_states)[which]
+        return (cell, jnp.int32(0)), cell
+
+    def noise(self, key: Array, shape: tuple[int, ...]) -> Array:
+        return jax.random.uniform(key, shape, jnp.float32)
+
+    def step(self, state: Any, action: Array, noise: Array) -> tuple[Any, Outcome]:
+        (cell, time), mdp = state, jax.tree.map(jnp.asarray, self.mdp)
+        entry = cell, action, _draw(mdp.probabilities[cell, action], noise)
+        cell, time = mdp.next_states[entry], time + 1
+        outcome = Outcome(cell, mdp.rewards[entry], mdp.terminated[entry], time >= self.time_limit)
+        return (cell, time), outcome
+
+
+def default_time_limit(mdp: MDP) -> int:
+    """Return a limit that leaves room for the longest shortest path, and for detours."""
+    return max(100, 3 * mdp.num_states)
+
+
+def _draw(probabilities: Array, uniform: Array) -> Array | int:
+    # With one outcome the noise goes unused, and is then never computed.
+    return 0 if len(probabilities) == 1 else sample_index(probabilities, uniform)

@@ -1,0 +1,48 @@
+"""Losses, their targets, and the diagnostics that go with them."""
+
+import chex
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jaxrl.ops.distributions import pick
+from jaxrl.ops.returns import Scalar
+
+
+def clipped_surrogate_loss(ratios: Array, advantages: Array, *, clip_eps: Scalar) -> Array:
+    """Return PPO's loss, −mean(min(ρA, clip(ρ, 1 ± ε)A)), where ρ is π_new / π_old."""
+    chex.assert_equal_shape([ratios, advantages])
+    clipped = jnp.clip(ratios, 1 - clip_eps, 1 + clip_eps)
+    return -jnp.minimum(ratios * advantages, clipped * advantages).mean()
+
+
+def value_loss(values: Array, targets: Array) -> Array:
+    """Return half the mean squared error. No gradient flows into `targets`."""
+    chex.assert_equal_shape([values, targets])
+    return 0.5 * jnp.square(values - jax.lax.stop_gradient(targets)).mean()
+
+
+def q_learning_targets(
+    rewards: Array, next_q: Array, chooser_q: Array, terminated: Array, *, gamma: Scalar
+) -> Array:
+    """Return r + γ `next_q`[argmax `chooser_q`]. Both are [..., actions], the rest [...].
+
+    Pass the same values twice for Q-learning, and two different estimates for double Q-learning.
+    """
+    chex.assert_equal_shape([next_q, chooser_q])
+    next_values = pick(next_q, chooser_q.argmax(-1))
+    chex.assert_equal_shape([rewards, next_values, terminated])
+    return rewards + gamma * jnp.where(terminated, 0.0, next_values)
+
+
+def approximate_kl(log_ratios: Array) -> Array:
+    """Return mean(ρ − 1 − log ρ): an estimate of KL(old ‖ new) that is never negative."""
+    return (jnp.expm1(log_ratios) - log_ratios).mean()
+
+
+def explained_variance(values: Array, targets: Array) -> Array:
+    """Return 1 − Var(targets − values) / Var(targets), or 0 where the targets are constant."""
+    chex.assert_equal_shape([values, targets])
+    variance = targets.var()
+    varies = variance > 1e-12
+    return jnp.where(varies, 1 - (targets - values).var() / jnp.where(varies, variance, 1), 0.0)

@@ -1,0 +1,62 @@
+"""Returns and advantages along a rollout.
+
+All arrays share one shape, with time first: [T] or [T, ...]. `next_values[t]` scores the
+observation that step t produced, before any reset. A `terminated` step ignores it, a `truncated`
+step bootstraps from it, and nothing flows back across either.
+"""
+
+import chex
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+Scalar = float | Array
+
+
+def td_errors(
+    rewards: Array, values: Array, next_values: Array, terminated: Array, *, gamma: Scalar
+) -> Array:
+    """Return the one-step residuals r + γV(s′) − V(s)."""
+    chex.assert_equal_shape([rewards, values, next_values, terminated])
+    return rewards + gamma * jnp.where(terminated, 0.0, next_values) - values
+
+
+def gae(
+    rewards: Array,
+    values: Array,
+    next_values: Array,
+    terminated: Array,
+    truncated: Array,
+    *,
+    gamma: Scalar,
+    gae_lambda: Scalar,
+) -> Array:
+    """Return generalised advantage estimates (Schulman et al., 2016): Σₖ (γλ)ᵏ δₜ₊ₖ.
+
+    >>> rewards, values = jnp.array([1.0, 2.0, 3.0]), jnp.array([1.0, 2.0, 4.0])
+    >>> never = jnp.zeros(3, bool)
+    >>> gae(rewards, values, 2 * values, never, never, gamma=0.5, gae_lambda=0.5).tolist()
+    [1.6875, 2.75, 3.0]
+    """
+    chex.assert_equal_shape([terminated, truncated])
+    errors = td_errors(rewards, values, next_values, terminated, gamma=gamma)
+    return _sum_backwards(errors, jnp.logical_or(terminated, truncated), gamma * gae_lambda)
+
+
+def discounted_returns(
+    rewards: Array, next_values: Array, terminated: Array, truncated: Array, *, gamma: Scalar
+) -> Array:
+    """Return each step's discounted return, bootstrapped at a time limit and at the last step."""
+    chex.assert_equal_shape([rewards, next_values, terminated, truncated])
+    cut = jnp.asarray(truncated, bool).at[-1].set(True)
+    tails = jnp.where(cut & jnp.logical_not(terminated), next_values, 0.0)
+    return _sum_backwards(rewards + gamma * tails, jnp.logical_or(terminated, cut), gamma)
+
+
+def _sum_backwards(terms: Array, ended: Array, decay: Scalar) -> Array:
+    def step_back(later: Array, step: tuple[Array, Array]) -> tuple[Array, Array]:
+        term, episode_ended = step
+        total = term + decay * jnp.where(episode_ended, 0.0, later)
+        return total, total
+
+    return jax.lax.scan(step_back, jnp.zeros_like(terms[0]), (terms, ended), reverse=True)[1]

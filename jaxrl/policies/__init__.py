@@ -1,0 +1,6 @@
+"""What a trained agent is: it acts, values states, and is saved and loaded."""
+
+from jaxrl.policies.neural import ActorPolicy, QPolicy
+from jaxrl.policies.policy import Policy, action_noise, load_policy
+
+__all__ = ["ActorPolicy", "Policy", "QPolicy", "action_noise", "load_policy"]

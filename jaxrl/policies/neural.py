@@ -1,0 +1,65 @@
+"""Policies whose knowledge is in networks."""
+
+from typing import Any
+
+import jax.numpy as jnp
+from flax import struct
+from jax import Array
+
+from jaxrl.networks import Network
+from jaxrl.ops import Categorical, EpsilonGreedy, Gaussian, Moments
+from jaxrl.policies.policy import Policy
+from jaxrl.policies.storage import storable
+
+
+class NeuralPolicy(Policy):
+    """Weights, with the normalisation that they were trained under."""
+
+    params: Any
+    observation_moments: Moments | None
+    reward_scale: Array  # Networks estimate values in units of this.
+
+    def inputs(self, obs: Any) -> Any:
+        """Return observations as the networks see them."""
+        moments = self.observation_moments
+        return obs if moments is None else moments.normalize(obs)
+
+
+@storable
+class ActorPolicy(NeuralPolicy):
+    """An actor, softmax or Gaussian, beside a separate critic."""
+
+    actor: Network = struct.field(pytree_node=False)
+    critic: Network = struct.field(pytree_node=False)
+
+    def distribution(self, obs: Any) -> Categorical | Gaussian:
+        outputs: Any = self.actor.apply({"params": self.params["actor"]}, self.inputs(obs))
+        if "log_std" in self.params:
+            return Gaussian(outputs, jnp.broadcast_to(self.params["log_std"], outputs.shape))
+        return Categorical(outputs)
+
+    def scaled_value(self, obs: Any) -> Array:
+        """Return the critic's output, in units of `reward_scale`."""
+        outputs: Any = self.critic.apply({"params": self.params["critic"]}, self.inputs(obs))
+        return outputs[..., 0]
+
+    def state_value(self, obs: Any) -> Array:
+        return self.reward_scale * self.scaled_value(obs)
+
+
+@storable
+class QPolicy(NeuralPolicy):
+    """Greedy in a network's action values or, given a key, ε-greedy."""
+
+    epsilon: Array
+    network: Network = struct.field(pytree_node=False)
+
+    def scaled_q_values(self, obs: Any) -> Any:
+        """Return the network's outputs, [..., actions], in units of `reward_scale`."""
+        return self.network.apply({"params": self.params}, self.inputs(obs))
+
+    def distribution(self, obs: Any) -> EpsilonGreedy:
+        return EpsilonGreedy(self.scaled_q_values(obs), self.epsilon)
+
+    def state_value(self, obs: Any) -> Array:
+        return self.reward_scale * self.scaled_q_values(obs).max(-1)

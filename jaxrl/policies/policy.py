@@ -1,0 +1,99 @@
+"""The interface of a trained agent."""
+
+import math
+import os
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import struct
+from jax import Array
+
+from jaxrl.core.errors import JaxrlError
+from jaxrl.core.spaces import Box, Discrete, Space, Spec
+from jaxrl.policies import storage
+
+
+def action_noise(key: Array, space: Space, batch_shape: tuple[int, ...]) -> Array:
+    """Return the noise that sampling a batch of actions takes."""
+    if isinstance(space, Discrete):
+        return jax.random.uniform(key, batch_shape, jnp.float32)
+    return jax.random.normal(key, (*batch_shape, math.prod(space.shape)), jnp.float32)
+
+
+class Policy(struct.PyTreeNode):
+    """One trained agent, as a pytree. Observations may have any leading batch axes.
+
+    A subclass defines `distribution` and `state_value`.
+    """
+
+    spec: Spec
+
+    def distribution(self, obs: Any) -> Any:
+        """Return the distribution over actions. Continuous ones are in units of [-1, 1]."""
+        raise NotImplementedError
+
+    def state_value(self, obs: Any) -> Array:
+        """Return what `value` does, for observations that need no checking."""
+        raise NotImplementedError
+
+    def act(self, obs: Any, key: Array | None = None) -> Array:
+        """Return the greedy action or, given a key, a sampled one, in the environment's units."""
+        return _act(self, self._checked(obs), key)
+
+    def step(self, memory: Any, obs: Any, key: Array | None = None) -> tuple[Array, Any]:
+        """Return an action and the next memory. A policy that has no memory passes on None."""
+        return self.act(obs, key), memory
+
+    def value(self, obs: Any) -> Array:
+        """Return the estimated discounted return from `obs`, in the environment's units."""
+        return _value(self, self._checked(obs))
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the policy as one file, which `load_policy` reads."""
+        storage.write(path, self)
+
+    def to_action(self, sample: Array) -> Array:
+        """Return a sample of `distribution` as the environment takes it."""
+        space = self.spec.action_space
+        if isinstance(space, Box):
+            return space.from_unit(sample.reshape((*sample.shape[:-1], *space.shape)))
+        return sample
+
+    def _checked(self, obs: Any) -> Any:
+        space = self.spec.observation_space
+        obs = obs if isinstance(obs, jax.Array) else np.asarray(obs)
+        if obs.shape[obs.ndim - len(space.shape) :] != space.shape:
+            raise JaxrlError(
+                f"This policy takes observations of shape {space.shape}, after any batch axes, "
+                f"not {obs.shape}."
+            )
+        if isinstance(space, Discrete) and not isinstance(obs, jax.core.Tracer):
+            states = np.asarray(obs)
+            if states.dtype.kind not in "iu" or ((states < 0) | (states >= space.n)).any():
+                raise JaxrlError(f"This policy takes integers from 0 to {space.n - 1}, not {obs}.")
+        return obs
+
+
+@jax.jit
+def _act(policy: Policy, obs: Any, key: Array | None) -> Array:
+    distribution = policy.distribution(obs)
+    if key is None:
+        return policy.to_action(distribution.mode())
+    spec = policy.spec
+    batch_shape = obs.shape[: obs.ndim - len(spec.observation_space.shape)]
+    return policy.to_action(distribution.sample(action_noise(key, spec.action_space, batch_shape)))
+
+
+@jax.jit
+def _value(policy: Policy, obs: Any) -> Array:
+    return policy.state_value(obs)
+
+
+def load_policy(path: str | os.PathLike[str]) -> Policy:
+    """Return the policy that `Policy.save` wrote. Loading runs no code from the file."""
+    policy = storage.read(path)
+    if not isinstance(policy, Policy):
+        raise JaxrlError(f"{path} is not one policy. For a run, use jaxrl.load(folder).policy(i).")
+    return jax.device_put(policy)

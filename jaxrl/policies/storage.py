@@ -1,0 +1,95 @@
+"""Trees of arrays as safetensors files, with their structure as JSON in the header.
+
+Only classes marked `storable` are ever built from a file, so loading one runs no code.
+"""
+
+import dataclasses
+import json
+import os
+from pathlib import Path
+from typing import Any, TypeVar
+
+import jax
+import numpy as np
+import safetensors
+import safetensors.numpy
+
+from jaxrl.core.errors import JaxrlError
+from jaxrl.core.files import check_format, write_atomically
+from jaxrl.core.spaces import Box, Discrete, Spec
+from jaxrl.networks import Network
+from jaxrl.ops import Moments
+
+FORMAT = 1
+T = TypeVar("T", bound=type)
+
+_CLASSES: dict[str, type] = {c.__name__: c for c in (Box, Discrete, Moments, Network, Spec)}
+
+
+def storable(cls: T) -> T:
+    """Let instances of a dataclass be written to files, and built from them."""
+    _CLASSES[cls.__name__] = cls
+    return cls
+
+
+def write(path: str | os.PathLike[str], tree: Any) -> None:
+    """Write a tree of storable dataclasses, dicts, sequences, plain values and arrays."""
+    arrays: dict[str, np.ndarray] = {}
+    header = json.dumps({"format": FORMAT, "tree": _encode(tree, "", arrays)})
+    write_atomically(path, safetensors.numpy.save(arrays, {"jaxrl": header}))
+
+
+def check_storable(shapes: Any) -> None:
+    """Raise now if a tree of this structure could not be written later."""
+    _encode(jax.tree.map(lambda _: 0, shapes), "", {})
+
+
+def read(path: str | os.PathLike[str]) -> Any:
+    """Return the tree that `write` stored, with NumPy arrays."""
+    if not Path(path).is_file():
+        raise JaxrlError(f"There is no file {path}.")
+    try:
+        with safetensors.safe_open(path, "numpy") as file:
+            header = json.loads(file.metadata()["jaxrl"])
+            check_format(path, header["format"], FORMAT)
+            return _decode(header["tree"], file)
+    except (safetensors.SafetensorError, json.JSONDecodeError, KeyError, TypeError) as error:
+        raise JaxrlError(f"{path} is damaged, or is not a jaxrl file ({error}).") from error
+
+
+def _encode(node: Any, path: str, arrays: dict[str, np.ndarray]) -> Any:
+    def children(items: Any) -> dict[str, Any]:
+        return {name: _encode(child, f"{path}/{name}", arrays) for name, child in items}
+
+    if node is None or isinstance(node, bool | int | float | str):
+        return node
+    if isinstance(node, np.ndarray | np.generic | jax.Array):
+        arrays[path] = np.asarray(node, order="C")
+        return {"array": path}
+    if type(node) in (tuple, list):
+        return {type(node).__name__: list(children(enumerate(node)).values())}
+    if isinstance(node, dict):
+        return {"dict": children(node.items())}
+    name = type(node).__name__
+    if _CLASSES.get(name) is not type(node):
+        raise JaxrlError(f"A {name} cannot be saved. Mark its class with @jaxrl.storable.")
+    # Flax adds `parent` and `name` to every module, for its own bookkeeping.
+    fields = [f.name for f in dataclasses.fields(node) if f.name not in ("parent", "name")]
+    return {"class": name, "fields": children((f, getattr(node, f)) for f in fields)}
+
+
+def _decode(node: Any, file: Any) -> Any:
+    match node:
+        case {"array": path}:
+            return file.get_tensor(path)
+        case {"tuple": items}:
+            return tuple(_decode(item, file) for item in items)
+        case {"list": items}:
+            return [_decode(item, file) for item in items]
+        case {"dict": items}:
+            return {name: _decode(item, file) for name, item in items.items()}
+        case {"class": name, "fields": fields}:
+            if name not in _CLASSES:
+                raise JaxrlError(f"The file holds a {name}. Import the module that defines it.")
+            return _CLASSES[name](**_decode({"dict": fields}, file))
+    return node

@@ -1,0 +1,37 @@
+"""What this machine offers, and how to compile for it."""
+
+from typing import Any
+
+import jax
+
+
+def on_cpu() -> bool:
+    return jax.default_backend() == "cpu"
+
+
+def count_workers() -> int:
+    """Return how many tiles run at once: one a core, within any affinity mask or quota."""
+    import loky
+
+    return loky.cpu_count() if on_cpu() else 1
+
+
+def device_name() -> str:
+    if on_cpu():
+        cores = count_workers()
+        return f"CPU, {cores} core{'s' * (cores > 1)}"
+    return jax.local_devices()[0].device_kind
+
+
+def compiler_options() -> dict[str, Any]:
+    """Return XLA's options for a tile. They apply to that one program, not to the process."""
+    import os, json
+    if not on_cpu():
+        return {}
+    return {
+        # Half the compile time, at no cost in speed.
+        "xla_backend_optimization_level": 1,
+        "xla_cpu_prefer_vector_width": 512,
+        # YNNPACK is the fastest at matrix products, but slow to set up for a small reduction.
+        "xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT",
+    } | json.loads(os.environ.get("OPTS", "{}"))

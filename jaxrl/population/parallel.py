@@ -1,0 +1,87 @@
+"""`jit(vmap(f))` that keeps every core busy."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxrl.core import trees
+from jaxrl.core.errors import JaxrlError
+from jaxrl.population import machine
+from jaxrl.population.tiles import Tiling, in_threads
+
+T = TypeVar("T")
+
+
+def parallel(function: Callable[..., T]) -> Callable[..., T]:
+    """Return a function that means `jax.jit(jax.vmap(function))`, and runs it tile by tile.
+
+    Every argument is mapped over its first axis. Like `jit`, it compiles once for each shape.
+
+    >>> parallel(lambda x, y: x * y)(jnp.arange(3), jnp.arange(3)).tolist()
+    [0, 1, 4]
+    """
+    single, tiled = _jitted(function)
+
+    @functools.cache
+    def plan(structure: Any, shapes: tuple[Any, ...], agents: int) -> Tiling:
+        return Tiling.plan(agents, single.trace(structure.unflatten(shapes)).jaxpr.jaxpr)
+
+    @functools.wraps(function)
+    def mapped(*args: Any, **kwargs: Any) -> T:
+        leaves, structure = jax.tree.flatten((args, kwargs))
+        sizes = {np.shape(leaf)[:1] for leaf in leaves}
+        if len(sizes) != 1 or sizes & {(), (0,)}:
+            raise JaxrlError(
+                "parallel maps over the first axis, which every argument must have, with one "
+                f"length above 0. The shapes are {[np.shape(leaf) for leaf in leaves]}."
+            )
+        if isinstance(jax.device_put(0), jax.core.Tracer) or _any_traced(leaves):
+            return jax.vmap(single)((args, kwargs))
+        shapes = tuple(jax.ShapeDtypeStruct(x.shape[1:], x.dtype) for x in leaves)
+        tiling = plan(structure, shapes, len(leaves[0]))
+        # Slicing and joining on the host compiles nothing.
+        hosted, rewrap = _unwrap_keys((args, kwargs))
+        inputs = [rewrap(trees.take(hosted, tiling.members(t))) for t in range(len(tiling))]
+        compiled = tiled.lower(jax.tree.map(_strong, inputs[0])).compile()
+        results = [_unwrap_keys(result) for result in in_threads(compiled, inputs)]
+        return results[0][1](jax.device_put(tiling.join([data for data, _ in results])))
+
+    return mapped
+
+
+@functools.lru_cache(maxsize=32)
+def _jitted(function: Callable[..., Any]) -> tuple[Any, Any]:
+    # The inner jit keeps the one trace that both planning and compiling need.
+    single = jax.jit(lambda arguments: function(*arguments[0], **arguments[1]))
+    return single, jax.jit(jax.vmap(single), compiler_options=machine.compiler_options())
+
+
+def _any_traced(leaves: list[Any]) -> bool:
+    return any(isinstance(leaf, jax.core.Tracer) for leaf in leaves)
+
+
+def _strong(x: Any) -> jax.ShapeDtypeStruct:
+    return jax.ShapeDtypeStruct(x.shape, x.dtype)
+
+
+def _unwrap_keys(tree: Any) -> tuple[Any, Callable[[Any], Any]]:
+    """Return a tree as NumPy arrays, and the function that makes its keys keys again."""
+    leaves, structure = jax.tree.flatten(tree)
+    impls = [
+        jax.random.key_impl(x) if jnp.issubdtype(x.dtype, jax.dtypes.prng_key) else None
+        for x in leaves
+    ]
+    pairs = zip(leaves, impls, strict=True)
+    data = [np.asarray(x if impl is None else jax.random.key_data(x)) for x, impl in pairs]
+
+    def rewrap(data: list[Any]) -> Any:
+        return structure.unflatten(
+            x if impl is None else jax.random.wrap_key_data(x, impl=impl)
+            for x, impl in zip(data, impls, strict=True)
+        )
+
+    return data, rewrap

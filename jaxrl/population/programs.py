@@ -1,0 +1,82 @@
+"""The compiled stages that a tile of agents goes through."""
+
+import functools
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxrl.population import machine, sweep
+from jaxrl.training import Trained, evaluate
+from jaxrl.training.loop import Loop, Progress
+
+
+class Ticket(NamedTuple):
+    """What tells one agent from another. Its random numbers depend on the first two alone."""
+
+    seed: Any
+    index: Any  # Among the seeds.
+    point: dict[str, Any]  # Its swept values.
+
+    def keys(self) -> Array:
+        """Return the agent's training key and its evaluation key."""
+        return jax.random.split(jax.random.fold_in(jax.random.key(self.seed), self.index))
+
+
+class Scored(NamedTuple):
+    trained: Trained
+    mean_return: Array
+
+
+class Programs(NamedTuple):
+    start: Callable[[Loop, Ticket], Progress]
+    advance: Callable[[Progress, Loop, Ticket, np.uint32, np.uint32], Progress]
+    score: Callable[[Progress, Loop, Ticket], Scored]
+
+
+@jax.jit
+def start(loop: Loop, ticket: Ticket) -> Progress:
+    return sweep.apply(loop, ticket.point).start(ticket.keys()[0])
+
+
+@jax.jit
+def advance(progress: Progress, loop: Loop, ticket: Ticket, first: Array, stop: Array) -> Progress:
+    return sweep.apply(loop, ticket.point).advance(progress, first, stop)
+
+
+def score(progress: Progress, loop: Loop, ticket: Ticket, episodes: int, greedy: bool) -> Scored:
+    loop = sweep.apply(loop, ticket.point)
+    trained = loop.finish(progress)
+    mean = evaluate(trained.policy, loop.env, ticket.keys()[1], episodes, greedy).returns.mean()
+    diverged = trained.diverged | ~jnp.isfinite(mean)
+    return Scored(trained.replace(diverged=diverged), jnp.where(diverged, jnp.nan, mean))
+
+
+def compile_programs(loop: Loop, tickets: Ticket, episodes: int, greedy: bool) -> Programs:
+    """Return the stages, compiled for a tile like `tickets`. A second call finds them cached."""
+    starting, advancing, scoring = _tiled(episodes, greedy)
+    progress, block = starting.eval_shape(loop, tickets), np.uint32(0)
+    calls = [
+        (advancing, (progress, loop, tickets, block, block)),
+        (starting, (loop, tickets)),
+        (scoring, (progress, loop, tickets)),
+    ]
+    # Tracing holds Python's lock and compiling does not, so one can overlap the other.
+    with ThreadPoolExecutor() as pool:
+        futures = [pool.submit(stage.lower(*args).compile) for stage, args in calls]
+    return Programs(futures[1].result(), futures[0].result(), futures[2].result())
+
+
+@functools.cache
+def _tiled(episodes: int, greedy: bool) -> tuple[Any, Any, Any]:
+    jit = functools.partial(jax.jit, compiler_options=machine.compiler_options())
+    scoring = functools.partial(score, episodes=episodes, greedy=greedy)
+    return (
+        jit(jax.vmap(start, (None, 0))),
+        jit(jax.vmap(advance, (0, None, 0, None, None)), donate_argnums=0),
+        jit(jax.vmap(scoring, (0, None, 0))),
+    )

@@ -1,0 +1,90 @@
+"""Cutting a population into tiles: groups of agents that one compiled `vmap` call advances.
+
+On a CPU, one `vmap` over every agent streams all weights through memory at each operation, and
+leaves cores idle. A tile is just wide enough to repay the fixed cost of launching an operation,
+so it stays in cache, and each core works on tiles of its own.
+"""
+
+import dataclasses
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, Self, TypeVar
+
+import jax
+import numpy as np
+from jax.extend.core import ClosedJaxpr, Jaxpr
+
+from jaxrl.core.trees import count_bytes
+from jaxrl.population import machine
+
+T = TypeVar("T")
+
+_BYTES_PER_OPERATION = 8192
+_ASSUMED_TRIPS = 8  # For a loop whose length is only known when it runs.
+
+
+@dataclasses.dataclass(frozen=True)
+class Tiling:
+    agents: int
+    width: int
+
+    @classmethod
+    def plan(cls, agents: int, program: Jaxpr, widest: int | None = None) -> Self:
+        """Return equal tiles for the program of one agent, the same number for every worker."""
+        width, workers = agents, machine.count_workers()
+        if machine.on_cpu():
+            operations, written = _work(program)
+            width = round(_BYTES_PER_OPERATION * operations / max(written, 1))
+            import os
+            width = int(os.environ.get("TILE", width))
+        width = max(min(width, widest or agents), 1)
+        count = _divide_up(agents, width * workers) * workers
+        return cls(agents, _divide_up(agents, count))
+
+    def __len__(self) -> int:
+        return _divide_up(self.agents, self.width)
+
+    def members(self, tile: int) -> np.ndarray:
+        """Return the indices of a tile's agents. The last tile is padded with repeats."""
+        return np.minimum(tile * self.width + np.arange(self.width), self.agents - 1)
+
+    def count_members(self, tile: int) -> int:
+        return min(self.width, self.agents - tile * self.width)
+
+    def join(self, tiles: list[T]) -> T:
+        """Return the results of all tiles as one tree, on the host, without the padding."""
+        return jax.tree.map(lambda *parts: np.concatenate(parts)[: self.agents], *tiles)
+
+
+def in_threads(function: Callable[[Any], T], items: Iterable[Any]) -> Iterator[T]:
+    """Yield `function(item)` for each item, in order, with every worker busy."""
+    with ThreadPoolExecutor(machine.count_workers()) as pool:
+        yield from pool.map(lambda item: jax.block_until_ready(function(item)), items)
+
+
+def _divide_up(a: int, b: int) -> int:
+    return -(-a // b)
+
+
+def _work(program: Jaxpr | ClosedJaxpr) -> tuple[float, float]:
+    """Return roughly how many operations a program runs, and how many bytes they write."""
+    operations = written = 0.0
+    for equation in program.eqns:
+        name = equation.primitive.name
+        inner = [
+            part
+            for value in equation.params.values()
+            for part in (value if isinstance(value, tuple) else [value])
+            if isinstance(part, Jaxpr | ClosedJaxpr)
+        ]
+        if name.startswith("scatter") or name == "dynamic_update_slice":
+            update = equation.invars[2 if name.startswith("scatter") else 1]  # Written in place.
+            operations, written = operations + 1, written + count_bytes(update.aval)
+        elif inner:
+            trips = _ASSUMED_TRIPS if name == "while" else equation.params.get("length", 1)
+            for count, size in map(_work, inner):
+                operations, written = operations + trips * count, written + trips * size
+        else:
+            results = [v.aval for v in equation.outvars if hasattr(v.aval, "shape")]
+            operations, written = operations + 1, written + count_bytes(results)
+    return operations, written

@@ -1,0 +1,6 @@
+"""The one training loop, and evaluation. Both are pure, and written for a single agent."""
+
+from jaxrl.training.evaluation import Evaluation, evaluate
+from jaxrl.training.loop import Trained, train
+
+__all__ = ["Evaluation", "Trained", "evaluate", "train"]

@@ -1,0 +1,67 @@
+"""Scoring a policy on fresh episodes."""
+
+import functools
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jaxrl.core import trees, values
+from jaxrl.core.errors import JaxrlError
+from jaxrl.core.protocols import Environment
+from jaxrl.policies import Policy
+from jaxrl.training import checks, rollout
+
+MAX_EPISODES = 10_000_000
+
+
+class Evaluation(NamedTuple):
+    returns: Array  # [episodes], undiscounted, in the environment's units.
+    lengths: Array  # [episodes]
+
+
+def evaluate(
+    policy: Policy, env: Environment, key: Array, episodes: int = 32, greedy: bool = True
+) -> Evaluation:
+    """Return the outcome of `episodes` episodes, acting greedily or by sampling.
+
+    Every episode runs to its own end, so short ones are not favoured. The function is pure.
+    """
+    checks.check_environment(env)
+    checks.check_key(key)
+    if not isinstance(policy, Policy):
+        raise JaxrlError(f"Expected a Policy such as trained.policy, not {type(policy).__name__}.")
+    for space in ("observation_space", "action_space"):
+        ours, theirs = getattr(policy.spec, space), getattr(env.spec, space)
+        if _outline(ours) != _outline(theirs):
+            raise JaxrlError(
+                f"The policy's {space} is {_outline(ours)}, but {env.name}'s is {_outline(theirs)}."
+            )
+    episodes = values.whole("episodes", episodes, 1, MAX_EPISODES)
+    return _evaluate(policy, env, key, episodes, values.flag("greedy", greedy))
+
+
+def _outline(space: Any) -> str:
+    return f"Discrete({space.n})" if hasattr(space, "n") else f"Box{space.shape}"
+
+
+@functools.partial(jax.jit, static_argnames=("count", "greedy"))
+def _evaluate(policy: Policy, env: Environment, key: Array, count: int, greedy: bool) -> Evaluation:
+    reset_key, loop_key = jax.random.split(key)
+
+    def step(carry: tuple[Array, rollout.Episodes, Array]) -> Any:
+        time, episodes, running = carry
+        action_key, env_key = jax.random.split(jax.random.fold_in(loop_key, time))
+        action, memory = policy.step(episodes.memory, episodes.obs, None if greedy else action_key)
+        noise = env.noise(env_key, (count,))
+        env_state, outcome = jax.vmap(env.step)(episodes.env_state, action, noise)
+        returns = episodes.returns + outcome.reward
+        after = rollout.Episodes(env_state, outcome.obs, memory, returns, episodes.lengths + 1)
+        episodes = trees.select(running, after, episodes)
+        return time + 1, episodes, running & ~outcome.terminated & ~outcome.truncated
+
+    episodes = rollout.begin(env, jax.random.split(reset_key, count))
+    start = jnp.int32(0), episodes, jnp.ones(count, bool)
+    _, episodes, _ = jax.lax.while_loop(lambda carry: carry[2].any(), step, start)
+    return Evaluation(episodes.returns, episodes.lengths)

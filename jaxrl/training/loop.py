@@ -1,0 +1,160 @@
+"""The training loop that every method shares: collect a rollout, update, repeat."""
+
+import functools
+from typing import Any, NamedTuple, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import struct
+from jax import Array
+
+from jaxrl.core import trees
+from jaxrl.core.protocols import Algorithm, Clock, Environment, Mean
+from jaxrl.training import checks, rollout
+from jaxrl.training.schedule import Schedule
+
+
+class Trained(struct.PyTreeNode):
+    """One agent after training."""
+
+    policy: Any
+    metrics: dict[str, Array]  # Each [points]: means since the point before, NaN if there are none.
+    diverged: Array  # Whether a reward, a metric or a weight became NaN or infinite.
+    healthy_iterations: Array  # How many iterations went by before that.
+    schedule: Schedule = struct.field(pytree_node=False)
+
+    @property
+    def steps(self) -> np.ndarray:
+        """The environment steps taken at each point of `metrics`."""
+        return self.schedule.steps_after(self.schedule.point_ends)
+
+    @property
+    def steps_per_agent(self) -> int:
+        return self.schedule.total_steps
+
+
+class Agent(NamedTuple):
+    """What changes from one iteration to the next."""
+
+    state: Any
+    episodes: rollout.Episodes
+    healthy_iterations: Array
+
+
+class Progress(NamedTuple):
+    """Everything that training needs in order to go on after a block."""
+
+    key_data: Array
+    agent: Agent
+    totals: dict[str, Array]  # Each [points, 2]: a metric's sum and its count.
+
+
+class Loop(struct.PyTreeNode):
+    """Training in three pure stages, so that the runner can stop between blocks."""
+
+    algo: Algorithm
+    env: Environment
+    schedule: Schedule = struct.field(pytree_node=False)
+
+    @classmethod
+    def create(cls, algo: Algorithm, env: Environment, total_steps: int) -> Self:
+        checks.check_algorithm(algo)
+        checks.check_environment(env)
+        noise = jax.eval_shape(lambda: _draw(algo, env, jax.random.key(0), 1))
+        size = trees.count_bytes(noise)
+        return cls(algo, env, Schedule.plan(total_steps, algo.num_envs, algo.num_steps, size))
+
+    def start(self, key: Array) -> Progress:
+        init_key, reset_key, loop_key = jax.random.split(key, 3)
+        episodes = rollout.begin(self.env, jax.random.split(reset_key, self.algo.num_envs))
+        agent = Agent(self.algo.init(init_key, self.env.spec), episodes, jnp.uint32(0))
+        noise = jax.eval_shape(lambda: trees.take(_draw(self.algo, self.env, key, 1), 0))
+        _, sums = _iterate.eval_shape(self, agent, noise, jnp.uint32(0))
+        shape = (len(self.schedule.point_ends), 2)
+        totals = {name: jnp.zeros(shape, jnp.float32) for name in sums}
+        return Progress(jax.random.key_data(loop_key), agent, totals)
+
+    def advance(self, progress: Progress, first: Any, stop: Any) -> Progress:
+        """Return `progress` after the blocks from `first` up to `stop`, both uint32."""
+        return jax.lax.fori_loop(first, stop, self._block, progress)
+
+    def finish(self, progress: Progress) -> Trained:
+        policy, healthy = self.algo.policy(progress.agent.state), progress.agent.healthy_iterations
+        # Bounds on actions may be infinite; nothing that was learned may be.
+        learned = jax.tree.leaves(policy.replace(spec=None))
+        finite = jnp.array([jnp.isfinite(leaf).all() for leaf in learned]).all()
+        diverged = ~finite | (healthy < np.uint32(self.schedule.iterations))
+        metrics = {name: sums[:, 0] / sums[:, 1] for name, sums in progress.totals.items()}
+        return Trained(policy, metrics, diverged, healthy, self.schedule)
+
+    def _block(self, block: Array, progress: Progress) -> Progress:
+        length, iterations = self.schedule.block_length, self.schedule.iterations
+        key = jax.random.fold_in(jax.random.wrap_key_data(progress.key_data), block)
+        noise = _draw(self.algo, self.env, key, length)
+        first = block * length
+
+        def iterate(i: Array, carry: tuple[Agent, Any]) -> tuple[Agent, Any]:
+            own = jax.tree.map(lambda x: _row(x, i), noise)
+            agent, sums = _iterate(self, carry[0], own, first + i.astype(jnp.uint32))
+            return agent, jax.tree.map(jnp.add, carry[1], sums)
+
+        count: Any = length
+        if iterations % length:
+            count = jnp.minimum(np.uint32(iterations) - first, length).astype(jnp.int32)
+        zeros = {name: jnp.zeros(2, jnp.float32) for name in progress.totals}
+        agent, sums = jax.lax.fori_loop(np.int32(0), count, iterate, (progress.agent, zeros))
+        point = (block >= self.schedule.point_ends.astype(np.uint32)).sum()
+        totals = jax.tree.map(lambda total, new: total.at[point].add(new), progress.totals, sums)
+        return Progress(progress.key_data, agent, totals)
+
+
+def _row(noise: Array, i: Array) -> Array:
+    row = jax.lax.dynamic_index_in_dim(noise, i, keepdims=False, allow_negative_indices=False)
+    # JAX's key-reuse check cannot tell that each row is taken once.
+    return jax.random.clone(row) if jnp.issubdtype(row.dtype, jax.dtypes.prng_key) else row
+
+
+@functools.partial(jax.jit, static_argnames="iterations")
+def _draw(algo: Algorithm, env: Environment, key: Array, iterations: int) -> Any:
+    """Return the random numbers of some iterations: for their rollouts, and for their updates."""
+    algo_key, env_key = jax.random.split(key)
+    if hasattr(algo, "noise"):
+        acting, updating = algo.noise(algo_key, env.spec, iterations)
+    else:
+        act_key, update_key = jax.random.split(algo_key)
+        acting = jax.random.split(act_key, (iterations, algo.num_steps))
+        updating = jax.random.split(update_key, iterations)
+    stepping = rollout.draw(env, env_key, (iterations, algo.num_steps, algo.num_envs))
+    return (acting, stepping), updating
+
+
+@jax.jit
+def _iterate(loop: Loop, agent: Agent, noise: Any, iteration: Array) -> tuple[Agent, Any]:
+    """Return the agent after one rollout and one update, and each metric's sum and count."""
+    clock = Clock(iteration, iteration.astype(jnp.float32) / float(loop.schedule.iterations))
+    episodes, batch, ended = rollout.collect(
+        loop.algo, loop.env, agent.state, agent.episodes, noise[0], clock
+    )
+    state, learned = loop.algo.update(agent.state, batch, noise[1], clock)
+    means = {n: m if isinstance(m, Mean) else Mean(m, 1) for n, m in {**ended, **learned}.items()}
+    sums = {name: jnp.array(mean, jnp.float32) for name, mean in means.items()}
+    finite = jnp.isfinite(sum(mean.total for mean in means.values()) + episodes.returns.sum())
+    healthy = agent.healthy_iterations + (finite & (agent.healthy_iterations == iteration))
+    return Agent(state, episodes, healthy), sums
+
+
+@jax.jit
+def _train(loop: Loop, key: Array) -> Trained:
+    blocks = np.uint32(loop.schedule.blocks)
+    return loop.finish(loop.advance(loop.start(key), np.uint32(0), blocks))
+
+
+def train(algo: Algorithm, env: Environment, key: Array, total_steps: int) -> Trained:
+    """Return one agent, trained for `total_steps` steps over all its environments.
+
+    The budget is rounded down to whole iterations. The function is pure: `jit` and `vmap` it over
+    keys, float hyperparameters and float parameters of the environment.
+    """
+    checks.check_key(key)
+    return _train(Loop.create(algo, env, total_steps), key)
