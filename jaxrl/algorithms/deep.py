@@ -74,7 +74,7 @@ class DeepLearner(Learner):
     def descend(
         self, state: State, loss: Callable[..., Any], data: Any, clock: Clock
     ) -> tuple[State, Any]:
-        """Take one Adam step down `loss(policy, data) -> (loss, metrics)`. Return the metrics too."""
+        """Return the state one Adam step down `loss(policy, data)`, and the loss's metrics."""
         policy = state.policy
         grads, metrics = jax.grad(lambda p: loss(policy.replace(params=p), data), has_aux=True)(
             policy.params
@@ -88,4 +88,4 @@ class DeepLearner(Learner):
 
     def _optimizer(self) -> optax.GradientTransformation:
         clip = optax.clip_by_global_norm(self.max_grad_norm)
-        return optax.flatten(optax.chain(clip, optax.scale_by_adam(eps=1e-5)))
+        return optax.chain(clip, optax.scale_by_adam(eps=1e-5))

@@ -37,7 +37,6 @@ class DQN(EpsilonSchedule, DeepLearner):
     num_envs: int = 8
     activation: Activation = "relu"
     max_grad_norm: float = 10.0
-    normalize_rewards: bool = False
     buffer_size: int = setting(100_000, "Transitions that replay holds.", 1)
     batch_size: int = setting(64, "Transitions in each gradient step.", 1, 1 << 20)
     learning_starts: int = setting(1_000, "Environment steps before the first gradient step.")

@@ -74,7 +74,9 @@ class Algorithm(Protocol):
     ) -> tuple[Array, Any, Any]:
         """Return actions, the next memory, and extras for `update`. `obs` is [num_envs, ...]."""
 
-    def update(self, state: Any, batch: Transition, noise: Any, clock: Clock) -> tuple[Any, Metrics]:
+    def update(
+        self, state: Any, batch: Transition, noise: Any, clock: Clock
+    ) -> tuple[Any, Metrics]:
         """Return the state after learning from one rollout, and scalar metrics."""
 
     def policy(self, state: Any) -> Any:

@@ -48,9 +48,13 @@ class Field(NamedTuple):
         return match(name, value, self.choices) if self.choices else value
 
 
-@functools.cache
 def fields_of(cls: type) -> dict[str, Field]:
     """Return a `Settings` class's fields. One that only changes a default inherits the rest."""
+    return _declared_fields(cls)
+
+
+@functools.cache
+def _declared_fields(cls: type) -> dict[str, Field]:
     types, fields = typing.get_type_hints(cls), {}
     for field in dataclasses.fields(cls):
         declared: dict[str, Any] = {}

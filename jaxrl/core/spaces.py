@@ -20,6 +20,9 @@ class Discrete(struct.PyTreeNode):
     def dtype(self) -> str:
         return "int32"
 
+    def __str__(self) -> str:
+        return f"Discrete({self.n})"
+
 
 class Box(struct.PyTreeNode):
     """Arrays of one shape. Only actions carry bounds, which may follow a swept parameter."""
@@ -28,6 +31,9 @@ class Box(struct.PyTreeNode):
     dtype: str = struct.field(pytree_node=False, default="float32")
     low: Any = None
     high: Any = None
+
+    def __str__(self) -> str:
+        return f"Box{self.shape}"
 
     def from_unit(self, action: Array) -> Array:
         """Map [-1, 1] onto the bounds, and clip. An unbounded dimension is not stretched."""

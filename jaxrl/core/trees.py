@@ -33,3 +33,8 @@ def flatten_batch(tree: T) -> T:
 def count_bytes(tree: Any) -> int:
     """Return the size of a tree of arrays, or of their shapes."""
     return sum(math.prod(leaf.shape) * leaf.dtype.itemsize for leaf in jax.tree.leaves(tree))
+
+
+def same_structure(a: Any, b: Any) -> bool:
+    """Return whether two trees differ in nothing but their leaves."""
+    return len({jax.tree.structure(a), jax.tree.structure(b)}) == 1

@@ -11,6 +11,7 @@ from jax import Array
 
 from jaxrl.core.errors import JaxrlError
 from jaxrl.core.spaces import Box, Discrete, Space
+from jaxrl.core.trees import same_structure
 
 
 class Layout(NamedTuple):
@@ -44,13 +45,13 @@ def raw_step(env: Any, key: Array, state: Any, action: Array, params: Any) -> tu
 @functools.lru_cache(maxsize=256)
 def trace_layout(env: Any, params_class: type, statics: Any, structure: Any, shapes: Any) -> Layout:
     """Return an environment's layout. Shapes come from what it returns, not what it declares."""
-    spaces = []
+    spaces: list[Any] = []
 
     def episode(key: Array, leaves: Any) -> Any:
         params = params_class(**dict(statics), **structure.unflatten(leaves))
-        spaces[:] = _action_space(env, params), _declared_states(env, params)
-        action = jnp.zeros(spaces[0].shape, spaces[0].dtype)
         first = raw_reset(env, key, params)
+        spaces[:] = _action_space(env, params), _declared_states(env, params, first[1])
+        action = jnp.zeros(spaces[0].shape, spaces[0].dtype)
         state = jax.tree.map(jnp.asarray, first[0])
         return first, raw_step(env, jax.random.clone(key), state, action, params)
 
@@ -71,8 +72,7 @@ def trace_layout(env: Any, params_class: type, statics: Any, structure: Any, sha
         )
     obs_dtype = _agreed_dtypes(env, "observation", first_obs, obs)
     actions, states = spaces
-    is_number = states and math.prod(obs.shape) == 1
-    observations = Discrete(states) if is_number else Box(obs.shape, obs_dtype.name)
+    observations = Discrete(states) if states else Box(obs.shape, obs_dtype.name)
     return Layout(observations, actions, _agreed_dtypes(env, "state", first_state, state))
 
 
@@ -98,7 +98,10 @@ def _action_space(env: Any, params: Any) -> Space:
     )
 
 
-def _declared_states(env: Any, params: Any) -> int:
+def _declared_states(env: Any, params: Any, obs: Any) -> int:
+    """Return how many values the observation takes, if it is one discrete number, or else 0."""
+    if [jnp.size(leaf) for leaf in jax.tree.leaves(obs)] != [1]:
+        return 0
     try:
         return int(getattr(env.observation_space(params), "n", 0))
     except NotImplementedError:
@@ -106,7 +109,7 @@ def _declared_states(env: Any, params: Any) -> int:
 
 
 def _agreed_dtypes(env: Any, what: str, from_reset: Any, from_step: Any) -> Any:
-    if jax.tree.structure(from_reset) != jax.tree.structure(from_step):
+    if not same_structure(from_reset, from_step):
         raise JaxrlError(f"{env.name}'s reset and step return a {what} of different structure.")
 
     def agree(path: Any, first: Any, later: Any) -> Any:

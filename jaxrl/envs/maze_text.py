@@ -13,8 +13,8 @@ _LEGEND = "Use # for a wall, . or a space for floor, S for the start and G for a
 def parse_maze(text: str, source: str = "The maze") -> Grid:
     """Return the rows of a maze, spelt with `#`, `.`, `S` and `G` alone.
 
-    >>> parse_maze("\\n  s #\\n  # g \\n")
-    ('S.#', '#.G')
+    >>> parse_maze("\\n  s #\\n  ##g \\n")
+    ('S.#', '##G')
     """
     lines = text.removeprefix("\ufeff").splitlines()
     filled = [number for number, line in enumerate(lines, 1) if line.strip()]
@@ -38,7 +38,9 @@ def parse_maze(text: str, source: str = "The maze") -> Grid:
     for number, row in rows.items():
         cells = len(row.rstrip() if "." in text else row.rstrip("\t"))
         if cells < width:
-            problem = f"this row has {cells} cells, and the longest has {width}. Fill it with # or ."
+            problem = (
+                f"this row has {cells} cells, and the longest has {width}. Fill it with # or ."
+            )
             raise mistake(number, cells, problem)
     rows = {number: row[:width].upper() for number, row in rows.items()}
     if width > 2 and re.search("[#.]", text) and not any(r[1::2].strip() for r in rows.values()):

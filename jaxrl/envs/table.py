@@ -43,7 +43,9 @@ class TableEnv(Environment):
         for name in params.keys() - self.params.keys():
             raise unknown(f"{self.name} parameter", name, self.recipe or self.params)
         limit = params.get("max_steps_in_episode", self.time_limit)
-        return self.replace(time_limit=values.whole("max_steps_in_episode", limit, 1, MAX_TIME_LIMIT))
+        return self.replace(
+            time_limit=values.whole("max_steps_in_episode", limit, 1, MAX_TIME_LIMIT)
+        )
 
     def reset(self, key: Array) -> tuple[Any, Array]:
         which = _draw(self.mdp.start_probabilities, jax.random.uniform(key))

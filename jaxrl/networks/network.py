@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxrl.core.spaces import Discrete, Space
+from jaxrl.networks.matmul import matmul
 
 Activation = Literal["tanh", "relu", "elu", "gelu", "swish"]
 
@@ -32,7 +33,7 @@ class Linear(nn.Module):
             return jnp.asarray(kernel)[x] + bias
         if self.categories:
             x = nn.one_hot(x, self.categories, dtype=jnp.float32)
-        return x @ kernel + bias
+        return matmul(x, kernel) + bias
 
 
 class Network(nn.Module):

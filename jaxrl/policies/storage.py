@@ -64,6 +64,7 @@ def _encode(node: Any, path: str, arrays: dict[str, np.ndarray]) -> Any:
     if node is None or isinstance(node, bool | int | float | str):
         return node
     if isinstance(node, np.ndarray | np.generic | jax.Array):
+        path += f"#{len(arrays)}" * (path in arrays)  # A dict's key may itself hold a slash.
         arrays[path] = np.asarray(node, order="C")
         return {"array": path}
     if type(node) in (tuple, list):
@@ -74,7 +75,9 @@ def _encode(node: Any, path: str, arrays: dict[str, np.ndarray]) -> Any:
     if _CLASSES.get(name) is not type(node):
         raise JaxrlError(f"A {name} cannot be saved. Mark its class with @jaxrl.storable.")
     # Flax adds `parent` and `name` to every module, for its own bookkeeping.
-    fields = [f.name for f in dataclasses.fields(node) if f.name not in ("parent", "name")]
+    fields = [
+        f.name for f in dataclasses.fields(_CLASSES[name]) if f.name not in ("parent", "name")
+    ]
     return {"class": name, "fields": children((f, getattr(node, f)) for f in fields)}
 
 

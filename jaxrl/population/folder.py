@@ -33,7 +33,9 @@ def claim(out: Path) -> None:
 
 
 def save(result: Result, out: Path) -> None:
-    versions = {name: metadata.version(name) for name in ("jaxrl", "jax", "flax", "optax", "gymnax")}
+    versions = {
+        name: metadata.version(name) for name in ("jaxrl", "jax", "flax", "optax", "gymnax")
+    }
     _write_json(out / CONFIG, {"format": FORMAT, "versions": versions, **result.config})
     storage.write(out / METRICS, {name: getattr(result, name) for name in _ARRAYS})
     storage.write(out / POLICIES, result.policies)

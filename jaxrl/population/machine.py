@@ -25,13 +25,16 @@ def device_name() -> str:
 
 def compiler_options() -> dict[str, Any]:
     """Return XLA's options for a tile. They apply to that one program, not to the process."""
-    import os, json
     if not on_cpu():
         return {}
     return {
         # Half the compile time, at no cost in speed.
         "xla_backend_optimization_level": 1,
+        # Cores are already busy with whole tiles. Splitting one further only adds hand-overs.
+        "xla_disable_hlo_passes": "cpu-parallel-task-assigner",
+        "xla_cpu_enable_concurrency_optimized_scheduler": False,
+        "xla_cpu_copy_insertion_use_region_analysis": True,
         "xla_cpu_prefer_vector_width": 512,
         # YNNPACK is the fastest at matrix products, but slow to set up for a small reduction.
         "xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT",
-    } | json.loads(os.environ.get("OPTS", "{}"))
+    }

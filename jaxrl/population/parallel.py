@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.core import Tracer
 
 from jaxrl.core import trees
 from jaxrl.core.errors import JaxrlError
@@ -26,27 +27,25 @@ def parallel(function: Callable[..., T]) -> Callable[..., T]:
     """
     single, tiled = _jitted(function)
 
-    @functools.cache
-    def plan(structure: Any, shapes: tuple[Any, ...], agents: int) -> Tiling:
-        return Tiling.plan(agents, single.trace(structure.unflatten(shapes)).jaxpr.jaxpr)
-
     @functools.wraps(function)
     def mapped(*args: Any, **kwargs: Any) -> T:
-        leaves, structure = jax.tree.flatten((args, kwargs))
+        leaves = jax.tree.leaves((args, kwargs))
         sizes = {np.shape(leaf)[:1] for leaf in leaves}
         if len(sizes) != 1 or sizes & {(), (0,)}:
             raise JaxrlError(
                 "parallel maps over the first axis, which every argument must have, with one "
                 f"length above 0. The shapes are {[np.shape(leaf) for leaf in leaves]}."
             )
-        if isinstance(jax.device_put(0), jax.core.Tracer) or _any_traced(leaves):
-            return jax.vmap(single)((args, kwargs))
-        shapes = tuple(jax.ShapeDtypeStruct(x.shape[1:], x.dtype) for x in leaves)
-        tiling = plan(structure, shapes, len(leaves[0]))
+        shapes = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape[1:], x.dtype), (args, kwargs))
+        program = single.trace(shapes).jaxpr
+        closes_over_tracers = len(program.in_avals) > len(leaves)
+        if closes_over_tracers or any(isinstance(x, Tracer) for x in (*leaves, jnp.zeros(()))):
+            return jax.vmap(single)((args, kwargs))  # Inside another transformation.
+        tiling = Tiling.plan(len(leaves[0]), program.jaxpr)
         # Slicing and joining on the host compiles nothing.
         hosted, rewrap = _unwrap_keys((args, kwargs))
         inputs = [rewrap(trees.take(hosted, tiling.members(t))) for t in range(len(tiling))]
-        compiled = tiled.lower(jax.tree.map(_strong, inputs[0])).compile()
+        compiled = tiled.lower(inputs[0]).compile()
         results = [_unwrap_keys(result) for result in in_threads(compiled, inputs)]
         return results[0][1](jax.device_put(tiling.join([data for data, _ in results])))
 
@@ -60,14 +59,6 @@ def _jitted(function: Callable[..., Any]) -> tuple[Any, Any]:
     return single, jax.jit(jax.vmap(single), compiler_options=machine.compiler_options())
 
 
-def _any_traced(leaves: list[Any]) -> bool:
-    return any(isinstance(leaf, jax.core.Tracer) for leaf in leaves)
-
-
-def _strong(x: Any) -> jax.ShapeDtypeStruct:
-    return jax.ShapeDtypeStruct(x.shape, x.dtype)
-
-
 def _unwrap_keys(tree: Any) -> tuple[Any, Callable[[Any], Any]]:
     """Return a tree as NumPy arrays, and the function that makes its keys keys again."""
     leaves, structure = jax.tree.flatten(tree)
@@ -79,9 +70,10 @@ def _unwrap_keys(tree: Any) -> tuple[Any, Callable[[Any], Any]]:
     data = [np.asarray(x if impl is None else jax.random.key_data(x)) for x, impl in pairs]
 
     def rewrap(data: list[Any]) -> Any:
-        return structure.unflatten(
+        leaves = [
             x if impl is None else jax.random.wrap_key_data(x, impl=impl)
             for x, impl in zip(data, impls, strict=True)
-        )
+        ]
+        return jax.tree.unflatten(structure, leaves)
 
     return data, rewrap

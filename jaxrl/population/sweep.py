@@ -5,10 +5,9 @@ import math
 from collections.abc import Mapping
 from typing import Any, Self
 
-import jax
 import numpy as np
 
-from jaxrl.core import values
+from jaxrl.core import trees, values
 from jaxrl.core.errors import JaxrlError, unknown
 from jaxrl.training.loop import Loop
 
@@ -41,7 +40,7 @@ class Sweep:
         for name, points in checked.items():
             for value in points:
                 changed = apply(loop, {name: value})
-            if jax.tree.structure(changed) != jax.tree.structure(apply(loop, {name: points[0]})):
+            if not trees.same_structure(changed, apply(loop, {name: points[0]})):
                 raise JaxrlError(f"{name} is static, so it cannot be swept.")
         return cls(checked)
 

@@ -32,6 +32,8 @@ def preset(algorithm: str, env: str) -> Preset:
         settings = presets[match("environment", env, presets)]
     except JaxrlError:
         known = ", ".join(presets) or "nothing"
-        raise JaxrlError(f"{algorithm} has no preset for {env!r}. It has them for {known}.") from None
+        raise JaxrlError(
+            f"{algorithm} has no preset for {env!r}. It has them for {known}."
+        ) from None
     run = {name: settings.pop(name) for name in Preset._fields if name in settings}
     return Preset(ALGORITHMS[algorithm](**settings), **run)

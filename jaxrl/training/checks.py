@@ -7,6 +7,7 @@ import jax.numpy as jnp
 
 from jaxrl.core.errors import JaxrlError
 from jaxrl.core.protocols import Environment
+from jaxrl.core.settings import Settings, fields_of
 
 _MEMBERS = ("num_envs", "num_steps", "init", "act", "update", "policy")
 
@@ -21,7 +22,9 @@ def check_algorithm(algo: Any) -> None:
         )
     if jax.tree_util.all_leaves([algo]):
         raise JaxrlError(f"{type(algo).__name__} must be a pytree, such as a flax.struct class.")
-    _check_single(algo, "algorithm")
+    for name, field in fields_of(type(algo)).items() if isinstance(algo, Settings) else ():
+        if field.type is float and jnp.ndim(getattr(algo, name)):
+            raise JaxrlError(f"{name} is an array. To try several values, use sweep= or jax.vmap.")
 
 
 def check_environment(env: Any) -> None:
@@ -41,9 +44,3 @@ def check_key(key: Any) -> None:
             f"key must be one key, not an array of shape {key.shape}. For many, use "
             "jaxrl.parallel or jax.vmap."
         )
-
-
-def _check_single(algo: Any, kind: str) -> None:
-    for name in ("gamma", "learning_rate"):
-        if jnp.ndim(getattr(algo, name, 0)):
-            raise JaxrlError(f"The {kind}'s {name} is an array. Use sweep=, or jax.vmap.")

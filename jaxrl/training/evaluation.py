@@ -34,16 +34,10 @@ def evaluate(
         raise JaxrlError(f"Expected a Policy such as trained.policy, not {type(policy).__name__}.")
     for space in ("observation_space", "action_space"):
         ours, theirs = getattr(policy.spec, space), getattr(env.spec, space)
-        if _outline(ours) != _outline(theirs):
-            raise JaxrlError(
-                f"The policy's {space} is {_outline(ours)}, but {env.name}'s is {_outline(theirs)}."
-            )
+        if str(ours) != str(theirs):
+            raise JaxrlError(f"The policy's {space} is {ours}, but {env.name}'s is {theirs}.")
     episodes = values.whole("episodes", episodes, 1, MAX_EPISODES)
     return _evaluate(policy, env, key, episodes, values.flag("greedy", greedy))
-
-
-def _outline(space: Any) -> str:
-    return f"Discrete({space.n})" if hasattr(space, "n") else f"Box{space.shape}"
 
 
 @functools.partial(jax.jit, static_argnames=("count", "greedy"))

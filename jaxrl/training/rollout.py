@@ -33,7 +33,7 @@ def begin(env: Environment, keys: Array) -> Episodes:
 def draw(env: Environment, key: Array, shape: tuple[int, int, int]) -> tuple[Any, Any]:
     """Return each step's noise, and the start that follows it if it ends its episode."""
     step_key, reset_key = jax.random.split(key)
-    starts = jax.random.split(reset_key, shape)
+    starts: Any = jax.random.split(reset_key, shape)
     if trees.count_bytes(jax.eval_shape(env.reset, key)) <= _MAX_START_BYTES:
         starts = jax.vmap(jax.vmap(jax.vmap(env.reset)))(starts)
     return env.noise(step_key, shape), starts

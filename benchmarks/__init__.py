@@ -1,0 +1,1 @@
+"""Speed and long learning runs. See docs/performance.md."""

@@ -1,0 +1,44 @@
+"""One side of a comparison, in its own process: `python -m benchmarks.side SIDE WORKLOAD AGENTS`.
+
+For each seed on standard input it trains a population, and answers with a line of JSON.
+"""
+
+import importlib
+import json
+import resource
+import sys
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from benchmarks.workloads import SOLVED_RETURN, WORKLOADS
+
+
+class Timing(NamedTuple):
+    compile_seconds: float
+    train_seconds: float
+    steps_per_agent: int
+    returns: Any  # Each agent's mean greedy return.
+
+
+def main() -> None:
+    side, name, agents = sys.argv[1:]
+    module = importlib.import_module(f"benchmarks.sides.{side.partition('-')[0]}_side")
+    train = module.prepare(side, name, WORKLOADS[name], int(agents))
+    for line in sys.stdin:
+        timing = train(int(line))
+        returns = np.ravel(timing.returns)
+        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+        answer = {
+            "compile_seconds": timing.compile_seconds,
+            "steps_per_second": len(returns) * timing.steps_per_agent / timing.train_seconds,
+            "solved_per_second": float((returns >= SOLVED_RETURN).sum() / timing.train_seconds),
+            "solved": float((returns >= SOLVED_RETURN).mean()),
+            "return": float(returns.mean()),
+            "peak_bytes": peak * (1 if sys.platform == "darwin" else 1024),
+        }
+        print(json.dumps(answer), flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,1 @@
+"""How each library, or plain JAX, runs a workload."""

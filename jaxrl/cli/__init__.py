@@ -1,0 +1,27 @@
+"""The `jaxrl` command: flags in, tables and progress out."""
+
+import sys
+from collections.abc import Sequence
+
+from jaxrl.cli import evaluate, listing, train
+from jaxrl.core.errors import JaxrlError, match
+
+_COMMANDS = {"train": train, "eval": evaluate, "list": listing}
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run a command and return its exit status: 2 for a mistake in what was asked."""
+    argv = list(sys.argv[1:] if argv is None else argv)
+    if not argv or argv[0] in ("-h", "--help", "help"):
+        print("usage: jaxrl COMMAND [--help]\n")
+        for name, module in _COMMANDS.items():
+            print(f"  {name:7}{module.__doc__}")
+        return 0
+    try:
+        return _COMMANDS[match("command", argv[0], _COMMANDS)].main(argv[1:])
+    except JaxrlError as error:
+        print(f"error: {error}", file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        print("Stopped.", file=sys.stderr)
+        return 130

@@ -1,0 +1,114 @@
+"""Turning typed words into values."""
+
+import argparse
+import ast
+import contextlib
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any, NoReturn
+
+from jaxrl.core.errors import JaxrlError, unknown
+from jaxrl.core.settings import Field
+
+
+class Parser(argparse.ArgumentParser):
+    """A parser whose mistakes are one-line errors, and which records only the flags given."""
+
+    def __init__(self, command: str, description: str | None) -> None:
+        super().__init__(
+            f"jaxrl {command}",
+            description=description,
+            allow_abbrev=False,
+            argument_default=argparse.SUPPRESS,
+        )
+        self._negative_number_matcher = re.compile(r"-\.?\d")  # argparse's own misses -1e-3.
+
+    def error(self, message: str) -> NoReturn:
+        raise JaxrlError(f"{message}. See `{self.prog} --help`.")
+
+    def add_fields(
+        self, title: str, fields: Mapping[str, Field], defaults: Mapping[str, Any]
+    ) -> None:
+        """Add a flag for each field."""
+        group = self.add_argument_group(title)
+        for name, field in fields.items():
+            flag, default = name.replace("_", "-"), defaults.get(name, field.default)
+            text = field.help.replace("%", "%%")
+            if field.choices:
+                text += f" One of {', '.join(field.choices)}."
+            if default is not None:
+                text += f" [{show(default)}]"
+            options: dict[str, Any] = {"dest": name, "help": text, "metavar": "X"}
+            if field.type is bool:
+                options |= {"nargs": "?", "const": "true", "metavar": "BOOL"}
+                group.add_argument(
+                    f"--no-{flag}", dest=name, action="store_false", help=argparse.SUPPRESS
+                )
+            elif field.type == tuple[int, ...]:
+                options |= {"nargs": "*", "metavar": "N"}
+            group.add_argument(f"--{flag}", **options)
+
+    def add_env_params(self) -> None:
+        self.add_argument(
+            "--env-param",
+            dest="env_params",
+            action="extend",
+            nargs="+",
+            metavar="NAME=VALUE",
+            help="Set a parameter of the environment. `jaxrl list ENV` shows them.",
+        )
+
+    def read(self, argv: Sequence[str]) -> dict[str, Any]:
+        """Return the flags that were given, as text. `--num_envs` counts as `--num-envs`."""
+        words = [re.sub(r"^--[\w-]+", lambda m: m[0].replace("_", "-"), word) for word in argv]
+        given, extra = self.parse_known_args(words)
+        for word in extra:
+            if word.startswith("-"):
+                raise unknown("flag", word.partition("=")[0], self._option_string_actions)
+        if extra:
+            self.error(f"Unexpected {extra[0]!r}")
+        flags = vars(given)
+        if "env_params" in flags:
+            flags["env_params"] = dict(map(assignment, flags["env_params"]))
+        return flags
+
+
+def literal(text: Any) -> Any:
+    """Return the number, flag or list that `text` spells, or else `text` itself."""
+    if not isinstance(text, str):
+        return text
+    if (word := text.strip().lower()) in ("true", "false"):
+        return word == "true"
+    if re.fullmatch(r"[1-9]\d{0,2}(,\d{3}){2,}", word):  # One comma could be a decimal point.
+        return int(word.replace(",", ""))
+    for convert in (int, float):
+        with contextlib.suppress(ValueError):
+            return convert(word)
+    if word.startswith(("[", "(")):
+        with contextlib.suppress(ValueError, SyntaxError):
+            return ast.literal_eval(text.strip())
+    return text
+
+
+def typed(field: Field, value: Any) -> Any:
+    """Return a flag's text, or a config file's value, as the kind of thing the field holds."""
+    if field.type == tuple[int, ...]:
+        words = " ".join(map(str, value)) if isinstance(value, list) else str(value)
+        return [literal(word) for word in re.findall(r"[^\s,()\[\]]+", words)]
+    return value if field.type is str else literal(value)
+
+
+def assignment(text: str) -> tuple[str, Any]:
+    """Return the two sides of `NAME=VALUE`."""
+    name, equals, value = text.partition("=")
+    if not equals:
+        raise JaxrlError(f"Expected NAME=VALUE, not {text!r}.")
+    name = name.strip().replace("-", "_")
+    return name, value if name in ("file", "layout") else literal(value)
+
+
+def show(value: Any) -> str:
+    """Return a value as it would be typed."""
+    if isinstance(value, list | tuple):
+        return " ".join(map(show, value))
+    return str(value).lower() if isinstance(value, bool) else str(value)

@@ -1,0 +1,52 @@
+"""Train a population of agents, and store it in a run folder."""
+
+import datetime
+import itertools
+import re
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from jaxrl.cli.cache import use_compilation_cache
+from jaxrl.cli.request import read_request
+from jaxrl.cli.tables import print_rows, score_rows
+from jaxrl.population import Result, run
+
+
+def main(argv: Sequence[str]) -> int:
+    request = read_request(argv, __doc__)
+    options = request.options
+    options["out"] = options["out"] or _new_folder(f"{request.algorithm}-{request.env.name}")
+    use_compilation_cache()
+    result = run(request.algo, request.env, **options)
+    _print_summary(result, "its preset" if request.has_preset else "class defaults (no preset)")
+    if result.diverged.all():
+        print(
+            "error: Every agent diverged: a reward or a weight became NaN or infinite.",
+            file=sys.stderr,
+        )
+        return 1
+    return 0
+
+
+def _new_folder(title: str) -> Path:
+    stem = re.sub(r"[^\w.-]+", "-", f"{title}-{datetime.datetime.now():%Y%m%d-%H%M%S}")
+    names = itertools.chain([stem], (f"{stem}-{n}" for n in itertools.count(2)))
+    return next(path for name in names if not (path := Path("runs", name)).exists())
+
+
+def _print_summary(result: Result, source: str) -> None:
+    config, count = result.config, result.returns.size
+    rate = count * result.steps_per_agent / result.train_seconds
+    print(f"{config['algorithm']} on {config['env']}, from {source}")
+    scoring = result.solved_return, config["eval_episodes"], config["eval_greedy"]
+    print_rows(
+        [
+            ("Agents", f"{count:,}, with {result.steps_per_agent:,} steps each"),
+            *score_rows(result.returns, *scoring),
+            ("Device", result.device),
+            ("Compile", f"{result.compile_seconds:.1f} s"),
+            ("Train", f"{result.train_seconds:.1f} s ({rate:,.0f} steps/s)"),
+            ("Files", result.out),
+        ]
+    )

@@ -1,0 +1,36 @@
+"""The presets learn, over many seeds."""
+
+import gymnasium
+import numpy as np
+import pytest
+
+import jaxrl
+
+
+def run_preset(algorithm, env, seeds, **options):
+    algo, steps, greedy = jaxrl.preset(algorithm, env)
+    return jaxrl.run(algo, jaxrl.make(env), steps, num_seeds=seeds, eval_greedy=greedy, **options)
+
+
+@pytest.mark.parametrize(
+    "algorithm, env, seeds, share",
+    [
+        ("ppo", "Maze", 32, 0.9),
+        ("dqn", "Maze", 32, 0.9),
+        ("dqn", "CartPole-v1", 64, 0.8),
+    ],
+)
+def test_share_solved(algorithm, env, seeds, share):
+    assert run_preset(algorithm, env, seeds).solved.mean() >= share
+
+
+def test_ppo_solves_cartpole_here_and_in_gymnasium(tmp_path):
+    assert run_preset("ppo", "CartPole-v1", 128, out=tmp_path).solved.mean() >= 0.9
+    result, env, lengths = jaxrl.load(tmp_path), gymnasium.make("CartPole-v1"), []
+    for agent in range(20):
+        policy, (obs, _), done = result.policy(agent), env.reset(seed=agent), False
+        lengths.append(0)
+        while not done:
+            obs, _, terminated, truncated, _ = env.step(int(policy.act(obs)))
+            lengths[-1], done = lengths[-1] + 1, terminated or truncated
+    assert np.mean(np.array(lengths) >= 475) >= 0.9

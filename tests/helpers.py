@@ -1,0 +1,84 @@
+"""Small settings for every algorithm, and ways to look inside the loop."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import struct
+
+import jaxrl
+from jaxrl.algorithms import ALGORITHMS
+from jaxrl.training.loop import Loop
+
+SMALL = {
+    "ppo": dict(num_envs=4, num_steps=8, num_minibatches=2, num_epochs=2),
+    "dqn": dict(num_envs=4, batch_size=16, buffer_size=256, learning_starts=16, target_period=16),
+}
+
+
+def small(name, **changes):
+    cls = ALGORITHMS[name]
+    net = dict(hidden_sizes=(8,), learning_rate=0.02) if hasattr(cls, "hidden_sizes") else {}
+    return cls(**net | SMALL[name] | changes)
+
+
+def keys(count, seed=0):
+    return jax.random.split(jax.random.key(seed), count)
+
+
+def train_many(algo, env, steps, seeds=8):
+    return jax.vmap(lambda key: jaxrl.train(algo, env, key, steps))(keys(seeds))
+
+
+def values_at(trained, obs):
+    return np.asarray(jax.vmap(lambda policy: policy.value(obs))(trained.policy))
+
+
+def final_state(algo, env, steps, seed=0):
+    loop = Loop.create(algo, env, steps)
+    blocks = np.uint32(loop.schedule.blocks)
+    run = jax.jit(lambda key: loop.advance(loop.start(key), np.uint32(0), blocks))
+    return run(jax.random.key(seed)).agent.state
+
+
+def assert_same_bits(a, b):
+    jax.tree.map(np.testing.assert_array_equal, a, b)
+
+
+class Spy(struct.PyTreeNode):
+    """Wraps an algorithm, and keeps `watch(state, batch, clock)` each time."""
+
+    inner: Any
+    watch: Any = struct.field(pytree_node=False)
+    blank: Any
+
+    @property
+    def num_envs(self):
+        return self.inner.num_envs
+
+    @property
+    def num_steps(self):
+        return self.inner.num_steps
+
+    def init(self, key, spec):
+        return self.inner.init(key, spec), self.blank
+
+    def noise(self, key, spec, iterations):
+        return self.inner.noise(key, spec, iterations)
+
+    def act(self, state, memory, obs, noise, clock):
+        return self.inner.act(state[0], memory, obs, noise, clock)
+
+    def update(self, state, batch, noise, clock):
+        inner, metrics = self.inner.update(state[0], batch, noise, clock)
+        return (inner, state[1].at[clock.iteration].set(self.watch(inner, batch, clock))), metrics
+
+    def policy(self, state):
+        return self.inner.policy(state[0])
+
+
+def watch(algo, env, iterations, function, shape=()):
+    """Return what `function(state, batch, clock)` gives after each update."""
+    spy = Spy(algo, function, jnp.zeros((iterations, *shape)))
+    return np.asarray(final_state(spy, env, iterations * algo.num_envs * algo.num_steps)[1])

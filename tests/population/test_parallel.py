@@ -1,0 +1,54 @@
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import jaxrl
+from jaxrl.population.tiles import Tiling
+from tests.helpers import assert_same_bits, keys, small
+
+
+def draw(key, scale):
+    return {"x": jax.random.bits(key, (3,)) % scale["n"], "key": jax.random.fold_in(key, 1)}
+
+
+@pytest.mark.parametrize("count", [1, 7, 1001])
+def test_it_means_vmap(count):
+    arguments = keys(count), {"n": np.arange(1, count + 1, dtype=np.uint32)}
+    ours, theirs = jaxrl.parallel(draw)(*arguments), jax.vmap(draw)(*arguments)
+    assert (ours["x"] == theirs["x"]).all() and (ours["key"] == theirs["key"]).all()
+
+
+def test_it_traces_once_however_it_is_called():
+    traces = []
+
+    def learn(key):
+        traces.append(1)
+        return jaxrl.train(small("ppo"), jaxrl.make("CartPole-v1"), key, 64)
+
+    first = jaxrl.parallel(learn)(keys(5))
+    assert_same_bits(jaxrl.parallel(learn)(keys(5)), first)
+    assert len(traces) == 1 and first.metrics["entropy"].shape == (5, 2)
+
+
+def test_it_composes_with_other_transformations():
+    assert jax.jit(jaxrl.parallel(jnp.square))(jnp.arange(3)).tolist() == [0, 1, 4]
+    assert jax.grad(lambda w: jaxrl.parallel(lambda x: w * x)(np.arange(3.0)).sum())(1.0) == 3
+
+
+def test_unequal_lengths_are_refused():
+    with pytest.raises(jaxrl.JaxrlError, match=r"\(2,\), \(3,\)"):
+        jaxrl.parallel(jnp.add)(jnp.ones(2), jnp.ones(3))
+
+
+@given(st.integers(1, 5000), st.integers(1, 300))
+def test_tiles_hold_every_agent_once(agents, width):
+    tiling = Tiling(agents, width)
+    assert (tiling.join([tiling.members(t) for t in range(len(tiling))]) == np.arange(agents)).all()
+
+
+def test_heavier_programs_get_narrower_tiles():
+    light, heavy = (jax.make_jaxpr(jnp.tanh)(jnp.ones(n)).jaxpr for n in (1, 10_000))
+    assert Tiling.plan(4096, light).width > 20 * Tiling.plan(4096, heavy).width

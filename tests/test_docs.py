@@ -1,0 +1,40 @@
+"""The examples in the README and the docs run, and the docs name every setting."""
+
+import re
+import shlex
+import sys
+from pathlib import Path
+
+import pytest
+
+from jaxrl.algorithms import ALGORITHMS
+from jaxrl.core.settings import fields_of
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+BLOCK = re.compile(r"^```(\w+)(?: title=(\S+))?\n(.*?)^```", re.DOTALL | re.MULTILINE)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_examples_run_and_links_lead_somewhere(page, cli, monkeypatch):
+    """Blocks run in order, in one folder. One with a title is a file, and is saved."""
+    monkeypatch.setattr(sys, "path", sys.path.copy())
+    text, names = page.read_text(), {"__name__": __name__}
+    for language, title, code in BLOCK.findall(text):
+        if title:
+            Path(title).write_text(code)
+        elif language == "python":
+            exec(code, names)
+        elif language == "sh":
+            for line in code.replace("python scripts/train.py", "jaxrl train").splitlines():
+                if line.startswith("jaxrl "):
+                    status, _, errors = cli(*shlex.split(line, comments=True)[1:])
+                    assert (status, errors) == (0, ""), line
+    for target in re.findall(r"\]\((?!http)([^)#]+)", text):
+        assert (page.parent / target).exists(), target
+
+
+@pytest.mark.parametrize("name", ALGORITHMS)
+def test_every_field_is_documented(name):
+    text = "".join(page.read_text() for page in PAGES)
+    assert [field for field in fields_of(ALGORITHMS[name]) if f"`{field}`" not in text] == []
