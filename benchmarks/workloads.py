@@ -52,11 +52,15 @@ _SOLVE = dict(
     anneal_learning_rate=True,
     normalize_rewards=True,
 )
+_TABULAR = dict(learning_rate=0.5, gamma=0.99, epsilon_end=0.05, exploration_fraction=0.2)
+_PIXELS = dict(_DQN, batch_size=32, hidden_sizes=(128,))
 
 WORKLOADS = {
     "ppo": Workload("ppo", "CartPole-v1", 10_240, _PPO, (1, 256, 1024)),
     "dqn": Workload("dqn", "CartPole-v1", 20_000, _DQN, (1, 256)),
     "solve": Workload("ppo", "CartPole-v1", 65_536, _SOLVE, (256,)),
+    "tabular": Workload("q-learning", "Maze", 10_000, _TABULAR, (4096,), ("plain",)),
+    "pixels": Workload("dqn", "Breakout-MinAtar", 3_000, _PIXELS, (16,), ("plain",)),
 }
 EVAL_EPISODES = 32
 SOLVED_RETURN = 475

@@ -1,32 +1,62 @@
 """Reinforcement learning in JAX: write one agent as pure functions, and train thousands."""
 
 from jaxrl import ops
-from jaxrl.algorithms import DQN, PPO
+from jaxrl.algorithms import (
+    DQN,
+    PPO,
+    REINFORCE,
+    SARSA,
+    TRPO,
+    ActorCritic,
+    DoubleQLearning,
+    MonteCarloControl,
+    MonteCarloPrediction,
+    QLearning,
+    TDPrediction,
+)
 from jaxrl.core.errors import JaxrlError
 from jaxrl.core.mdp import MDP
+from jaxrl.core.spaces import Masked
 from jaxrl.envs import make
+from jaxrl.planning import policy_evaluation, policy_iteration, value_iteration
 from jaxrl.policies import Policy, load_policy
 from jaxrl.policies.storage import storable
 from jaxrl.population import Result, load, parallel, run
 from jaxrl.presets import preset
-from jaxrl.training import Trained, evaluate, train
+from jaxrl.report import draw
+from jaxrl.training import Trained, evaluate, record_episodes, train
 
 __all__ = [
     "DQN",
     "MDP",
     "PPO",
+    "REINFORCE",
+    "SARSA",
+    "TRPO",
+    "ActorCritic",
+    "DoubleQLearning",
     "JaxrlError",
+    "Masked",
+    "MonteCarloControl",
+    "MonteCarloPrediction",
     "Policy",
+    "QLearning",
     "Result",
+    "TDPrediction",
     "Trained",
+    "draw",
     "evaluate",
     "load",
     "load_policy",
     "make",
     "ops",
     "parallel",
+    "policy_evaluation",
+    "policy_iteration",
     "preset",
+    "record_episodes",
     "run",
     "storable",
     "train",
+    "value_iteration",
 ]

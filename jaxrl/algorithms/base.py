@@ -1,5 +1,7 @@
 """The fields that all learners have, and the schedule of those that explore ε-greedily."""
 
+from typing import Any
+
 import jax.numpy as jnp
 from jax import Array
 
@@ -14,18 +16,22 @@ class Learner(Settings):
     num_steps: int = setting(1, "Steps of each environment between updates.", 1, 1 << 20)
     gamma: float = setting(0.99, "Discount factor.", 0, 1)
     learning_rate: float = setting(1e-3, "Step size.")
+    anneal_learning_rate: bool = setting(True, "Lower the step size linearly to 0.")
 
     @property
     def rollout_size(self) -> int:
         """The transitions that one iteration collects."""
         return self.num_envs * self.num_steps
 
+    def step_size(self, clock: Clock) -> Any:
+        return self.learning_rate * (1 - clock.progress if self.anneal_learning_rate else 1)
+
     def count_actions(self, spec: Spec) -> int:
         """Return the number of actions, for a method that needs them to be discrete."""
         if not isinstance(spec.action_space, Discrete):
             raise JaxrlError(
                 f"{type(self).__name__} needs discrete actions, but this environment's are "
-                "continuous. PPO handles both."
+                "continuous. PPO, TRPO, ActorCritic and REINFORCE handle both."
             )
         return spec.action_space.n
 

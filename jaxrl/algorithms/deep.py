@@ -30,7 +30,6 @@ class DeepLearner(Learner):
     hidden_sizes: tuple[int, ...] = setting((64, 64), "Width of each hidden layer.", 1, 1 << 16)
     activation: Activation = setting("tanh", "Nonlinearity of the hidden layers.")
     max_grad_norm: float = setting(0.5, "Longer gradients are cut to this norm.", 1e-9, math.inf)
-    anneal_learning_rate: bool = setting(True, "Lower the step size linearly to 0.")
     normalize_observations: bool = setting(True, "Standardise observations that are arrays.")
     normalize_rewards: bool = setting(True, "Divide rewards by the typical size of a return.")
 
@@ -44,8 +43,10 @@ class DeepLearner(Learner):
     def policy_fields(self, spec: Spec, params: Any) -> dict[str, Any]:
         """Return the fields that every new `NeuralPolicy` needs."""
         space = spec.observation_space
-        normalize = self.normalize_observations and isinstance(space, Box)
-        moments = Moments.create(space.shape) if normalize else None
+        moments = None
+        if self.normalize_observations and isinstance(space, Box):
+            # All pixels of a channel share their statistics, as they share a convolution.
+            moments = Moments.create(space.shape[2:] if space.is_image else space.shape)
         return dict(
             spec=spec, params=params, observation_moments=moments, reward_scale=jnp.float32(1)
         )
@@ -60,7 +61,7 @@ class DeepLearner(Learner):
         """Return the state with a rollout's observations counted into the normaliser."""
         if state.policy.observation_moments is None:
             return state
-        moments = state.policy.observation_moments.update(batch.obs)
+        moments = state.policy.observation_moments.update(batch.state)
         return state.replace(policy=state.policy.replace(observation_moments=moments))
 
     def track_rewards(self, state: State, batch: Transition) -> State:
@@ -80,8 +81,7 @@ class DeepLearner(Learner):
             policy.params
         )
         steps, optimizer_state = self._optimizer().update(grads, state.optimizer_state)
-        rate = self.learning_rate * (1 - clock.progress if self.anneal_learning_rate else 1)
-        params = optax.apply_updates(policy.params, optax.tree.scale(-rate, steps))
+        params = optax.apply_updates(policy.params, optax.tree.scale(-self.step_size(clock), steps))
         return state.replace(
             policy=policy.replace(params=params), optimizer_state=optimizer_state
         ), metrics

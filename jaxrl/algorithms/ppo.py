@@ -1,34 +1,29 @@
 """Proximal policy optimisation."""
 
-from typing import Any, NamedTuple
+import functools
+from typing import Literal
 
-import jax
 import jax.numpy as jnp
 from jax import Array
 
 from jaxrl import ops
 from jaxrl.algorithms.deep import DeepState
-from jaxrl.algorithms.policy_gradient import PolicyGradient
-from jaxrl.core import trees
-from jaxrl.core.errors import JaxrlError
+from jaxrl.algorithms.policy_gradient import Sample, WithEpochs
 from jaxrl.core.protocols import Clock, Metrics, Transition
 from jaxrl.core.settings import setting
+from jaxrl.core.spaces import Spec
 from jaxrl.policies import ActorPolicy
 
 
-class Sample(NamedTuple):
-    obs: Any
-    action: Array
-    log_prob: Array
-    advantage: Array
-    target: Array
+class PPOState(DeepState):
+    kl_coef: Array
 
 
-class PPO(PolicyGradient):
+class PPO(WithEpochs):
     """Proximal policy optimisation (Schulman et al., 2017).
 
-    Each rollout is reused for several epochs of minibatch steps, on an objective that gains
-    nothing from moving an action's probability more than `clip_eps` from where it was.
+    Each rollout is reused for several epochs of minibatch steps, on an objective that keeps the
+    policy near the one that collected it: by clipping probability ratios, or by a KL penalty.
 
     >>> PPO(num_envs=4, num_steps=128).rollout_size
     512
@@ -36,50 +31,40 @@ class PPO(PolicyGradient):
 
     num_envs: int = 8
     num_steps: int = 128
-    learning_rate: float = 1e-3
-    num_epochs: int = setting(4, "Passes over each rollout.", 1, 10_000)
-    num_minibatches: int = setting(4, "Gradient steps in each pass.", 1)
-    gae_lambda: float = setting(0.95, "GAE's λ: 0 is one-step TD, 1 is Monte Carlo.", 0, 1)
+    objective: Literal["clip", "kl-penalty"] = setting("clip", "What holds the policy back.")
     clip_eps: float = setting(0.2, "How far a probability ratio may leave 1 and still gain.")
+    kl_coef: float = setting(1.0, "The KL penalty's weight β, or its first value.")
+    adaptive_kl: bool = setting(True, "Halve or double β to keep the KL near its target.")
+    kl_target: float = setting(0.01, "The KL divergence that an adaptive β aims for.")
     value_coef: float = setting(0.5, "Weight of the critic's loss.")
 
-    def check(self) -> None:
-        size = self.rollout_size
-        if size % self.num_minibatches:
-            nearest = ops.nearest_divisors(size, self.num_minibatches)
-            raise JaxrlError(
-                f"num_minibatches={self.num_minibatches} does not divide the batch of {size} "
-                f"(num_envs={self.num_envs} × num_steps={self.num_steps}). "
-                f"Nearest valid: {' or '.join(map(str, nearest))}."
-            )
+    def init(self, key: Array, spec: Spec) -> PPOState:
+        fields = self.state_fields(self.new_policy(key, spec))
+        return PPOState(kl_coef=jnp.float32(self.kl_coef), **fields)
 
     def update(
-        self, state: DeepState, batch: Transition, noise: Array, clock: Clock
-    ) -> tuple[DeepState, Metrics]:
+        self, state: PPOState, batch: Transition, noise: Array, clock: Clock
+    ) -> tuple[PPOState, Metrics]:
         state = self.track_rewards(state, batch)
-        values, advantages = self.estimate(state.policy, batch, self.gae_lambda)
-        old, action = batch.extras
-        samples = Sample(batch.obs, action, old.log_prob(action), advantages, values + advantages)
-        samples = trees.flatten_batch(samples)
-
-        def learn(state: DeepState, indices: Array) -> tuple[DeepState, Metrics]:
-            return self.descend(state, self.loss, trees.take(samples, indices), clock)
-
-        minibatches = ops.minibatch_indices(
-            noise, values.size, num_minibatches=self.num_minibatches, num_epochs=self.num_epochs
-        )
-        state, metrics = jax.lax.scan(learn, state, minibatches)
-        metrics = jax.tree.map(jnp.mean, metrics)
-        metrics["explained_variance"] = ops.explained_variance(values, values + advantages)
+        samples, fit = self.score(state.policy, batch)
+        loss = functools.partial(self.loss, kl_coef=state.kl_coef)
+        state, metrics = self.run_epochs(state, loss, samples, noise, clock)
+        if self.objective == "kl-penalty":
+            kl = samples.old.kl(state.policy.distribution(samples.obs)).mean()
+            metrics |= {"kl": kl, "kl_coef": state.kl_coef}
+            state = state.replace(kl_coef=self.adapt(state.kl_coef, kl))
         # The normaliser moves last, so that the ratios above start at exactly 1.
-        return self.track_observations(state, batch), metrics
+        return self.track_observations(state, batch), {**metrics, **fit}
 
-    def loss(self, policy: ActorPolicy, samples: Sample) -> tuple[Array, Metrics]:
+    def loss(self, policy: ActorPolicy, samples: Sample, kl_coef: Array) -> tuple[Array, Metrics]:
         distribution = policy.distribution(samples.obs)
         log_ratios = distribution.log_prob(samples.action) - samples.log_prob
-        ratios = jnp.exp(log_ratios)
-        advantages = ops.standardize(samples.advantage)
-        policy_loss = ops.clipped_surrogate_loss(ratios, advantages, clip_eps=self.clip_eps)
+        ratios, advantages = jnp.exp(log_ratios), ops.standardize(samples.advantage)
+        if self.objective == "clip":
+            policy_loss = ops.clipped_surrogate_loss(ratios, advantages, clip_eps=self.clip_eps)
+        else:
+            kl = samples.old.kl(distribution)
+            policy_loss = ops.kl_penalty_loss(ratios, advantages, kl, kl_coef=kl_coef)
         value_loss = ops.value_loss(policy.scaled_value(samples.obs), samples.target)
         entropy = distribution.entropy().mean()
         return policy_loss + self.value_coef * value_loss - self.entropy_coef * entropy, {
@@ -89,3 +74,9 @@ class PPO(PolicyGradient):
             "approx_kl": ops.approximate_kl(log_ratios),
             "clip_fraction": (jnp.abs(ratios - 1) > self.clip_eps).mean(),
         }
+
+    def adapt(self, kl_coef: Array, kl: Array) -> Array:
+        if not self.adaptive_kl:
+            return kl_coef
+        factor = jnp.select([kl > 1.5 * self.kl_target, kl < self.kl_target / 1.5], [2, 0.5], 1)
+        return jnp.clip(factor * kl_coef, 1e-4, 1e4)  # From 0 or ∞ it could never come back.

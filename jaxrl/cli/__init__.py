@@ -3,10 +3,10 @@
 import sys
 from collections.abc import Sequence
 
-from jaxrl.cli import evaluate, listing, train
+from jaxrl.cli import evaluate, listing, solve, train
 from jaxrl.core.errors import JaxrlError, match
 
-_COMMANDS = {"train": train, "eval": evaluate, "list": listing}
+_COMMANDS = {"train": train, "eval": evaluate, "solve": solve, "list": listing}
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -7,15 +7,12 @@ import jax
 import numpy as np
 
 from jaxrl.cli.cache import use_compilation_cache
-from jaxrl.cli.environments import build_env, is_users_own
+from jaxrl.cli.environments import env_of_run
 from jaxrl.cli.parsing import Parser, typed
 from jaxrl.cli.tables import print_rows, score_rows
 from jaxrl.core import values
-from jaxrl.core.errors import JaxrlError
 from jaxrl.core.settings import Field
-from jaxrl.envs import canonical_id
 from jaxrl.population import load, parallel
-from jaxrl.population.sweep import Sweep
 from jaxrl.training import evaluate
 
 _FIELDS = {
@@ -42,16 +39,7 @@ def main(argv: Sequence[str]) -> int:
     key = jax.random.key(values.whole("seed", seed, 0, 2**32 - 1))
     chosen = np.arange(count) if agent is None else [values.whole("agent", agent, 0, count - 1)]
 
-    if name is None and not config["env_is_built_in"]:
-        raise JaxrlError(f"This run used your own {config['env']}. Name it: --env MODULE:CLASS.")
-    name, given = name or config["env"], flags.get("env_params", {})
-    own = is_users_own(name)
-    same = not config["env_is_built_in"] if own else canonical_id(name) == config["env"]
-    env = build_env(name, (_stored_params(config, given) if same else {}) | given)
-    _, columns = Sweep(config["sweep"]).columns(config["num_seeds"])
-    swept = {
-        n[4:]: v for n, v in columns.items() if same and n[:4] == "env." and n[4:] not in given
-    }
+    env, swept = env_of_run(result, name, flags.get("env_params", {}))
 
     def score(policy: Any, params: dict[str, Any], index: jax.Array) -> jax.Array:
         own_key = jax.random.fold_in(key, index)
@@ -68,16 +56,3 @@ def main(argv: Sequence[str]) -> int:
     agents = f"{count:,}" if agent is None else f"number {agent}, of {count:,}"
     print_rows([("Agents", agents), *score_rows(returns, env.solved_return, episodes, greedy)])
     return 0
-
-
-def _stored_params(config: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:
-    """Return the run's environment parameters, less those that the config could not spell."""
-    stored = {}
-    for name, value in config["env_params"].items():
-        if value in ("inf", "-inf"):
-            stored[name] = float(value)
-        elif name == "layout":
-            stored |= {} if "file" in given else {name: value}
-        elif not str(value).startswith("<"):
-            stored[name] = value
-    return stored

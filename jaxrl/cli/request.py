@@ -52,7 +52,7 @@ def read_request(argv: Sequence[str], description: str | None) -> Request:
     if "env" in chosen and not is_users_own(env):
         env = canonical_id(env)
     preset = presets_of(algorithm).get(env)
-    algo_fields = fields_of(ALGORITHMS[algorithm])
+    algo_fields = {n: f for n, f in fields_of(ALGORITHMS[algorithm]).items() if f.help}
 
     def spelt(name: str) -> str:
         names = [*RUN_FIELDS, *algo_fields, "algorithm", "env_params"]

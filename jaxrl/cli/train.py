@@ -1,13 +1,10 @@
 """Train a population of agents, and store it in a run folder."""
 
-import datetime
-import itertools
-import re
 import sys
 from collections.abc import Sequence
-from pathlib import Path
 
 from jaxrl.cli.cache import use_compilation_cache
+from jaxrl.cli.folders import new_folder
 from jaxrl.cli.request import read_request
 from jaxrl.cli.tables import print_rows, score_rows
 from jaxrl.population import Result, run
@@ -16,7 +13,7 @@ from jaxrl.population import Result, run
 def main(argv: Sequence[str]) -> int:
     request = read_request(argv, __doc__)
     options = request.options
-    options["out"] = options["out"] or _new_folder(f"{request.algorithm}-{request.env.name}")
+    options["out"] = options["out"] or new_folder(f"{request.algorithm}-{request.env.name}")
     use_compilation_cache()
     result = run(request.algo, request.env, **options)
     _print_summary(result, "its preset" if request.has_preset else "class defaults (no preset)")
@@ -27,12 +24,6 @@ def main(argv: Sequence[str]) -> int:
         )
         return 1
     return 0
-
-
-def _new_folder(title: str) -> Path:
-    stem = re.sub(r"[^\w.-]+", "-", f"{title}-{datetime.datetime.now():%Y%m%d-%H%M%S}")
-    names = itertools.chain([stem], (f"{stem}-{n}" for n in itertools.count(2)))
-    return next(path for name in names if not (path := Path("runs", name)).exists())
 
 
 def _print_summary(result: Result, source: str) -> None:

@@ -4,10 +4,11 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple, Protocol, Self
 
 import jax
+import jax.numpy as jnp
 from flax import struct
 from jax import Array
 
-from jaxrl.core.spaces import Spec
+from jaxrl.core.spaces import Spec, split_mask
 
 
 class Outcome(NamedTuple):
@@ -29,6 +30,18 @@ class Transition(NamedTuple):
     terminated: Array
     truncated: Array
     extras: Any = None  # Whatever `act` returned beside the action.
+
+    @classmethod
+    def blank(cls, spec: Spec, *batch: int) -> Self:
+        """Return placeholder steps, each an episode of its own that has ended."""
+        obs, space = spec.blank_observation(*batch), spec.action_space
+        action, ended = jnp.zeros((*batch, *space.shape), space.dtype), jnp.ones(batch, bool)
+        return cls(obs, action, jnp.zeros(batch, jnp.float32), obs, ended, ~ended)
+
+    @property
+    def state(self) -> Array:
+        """The observation without any action mask."""
+        return split_mask(self.obs)[0]
 
     @property
     def ended(self) -> Array:
@@ -58,6 +71,9 @@ class Algorithm(Protocol):
     `noise` is a key, unless the class has a fifth method, `noise(key, spec, iterations)`. That
     returns the random numbers for `act`, as [iterations, num_steps, ...], and for `update`, as
     [iterations, ...]. Drawing them in bulk is several times faster than a key at every step.
+
+    Another optional method, `prepare(spec, total_steps)`, is called once before any tracing. It
+    raises if the task does not suit the method, and returns the algorithm to run.
     """
 
     @property

@@ -6,11 +6,21 @@ from typing import Any
 from jaxrl.core.errors import JaxrlError, match
 from jaxrl.core.mdp import MDP
 from jaxrl.core.protocols import Environment
-from jaxrl.envs import gymnax_adapter
+from jaxrl.envs import gymnax_adapter, textbook
+from jaxrl.envs.frame_stack import FrameStack
 from jaxrl.envs.maze import Maze
 from jaxrl.envs.table import TableEnv
 
-_BUILT_IN: dict[str, Callable[..., Environment]] = {"Maze": Maze.build}
+_BUILT_IN: dict[str, Callable[..., Environment]] = {
+    "Maze": Maze.build,
+    "Gridworld": textbook.gridworld,
+    "SmallGridworld": textbook.small_gridworld,
+    "RandomWalk": textbook.random_walk,
+    "WindyGridworld": textbook.windy_gridworld,
+    "CliffWalking": textbook.cliff_walking,
+    "MaximizationBias": textbook.maximization_bias,
+    "ShortCorridor": textbook.short_corridor,
+}
 
 
 def environment_ids() -> list[str]:
@@ -26,14 +36,17 @@ def canonical_id(name: str) -> str:
         return match("environment", name, environment_ids())
 
 
-def make(env: Any, /, **params: Any) -> Environment:
+def make(env: Any, /, *, frame_stack: int = 1, **params: Any) -> Environment:
     """Return an environment, given an id, a gymnax `Environment` or an `MDP`.
 
     Keywords set its parameters. Floats may be traced, so `make` works under `jit` and `vmap`.
+    With `frame_stack`, an observation is that many of the latest, joined along the last axis.
 
     >>> make("CartPole-v1", gravity=3.7).params["gravity"]
     3.7
     """
+    if frame_stack != 1:
+        return FrameStack.create(make(env, **params), frame_stack)
     if isinstance(env, Environment):
         return env.with_params(**params)
     if isinstance(env, MDP):

@@ -91,6 +91,8 @@ class GymnaxEnv(Environment):
                 options = _constructor_options(type(self.env)) if self.id else []
                 raise unknown(f"{self.name} parameter", name, [*self.params, *options])
             merged[name] = _checked(name, value, like=merged[name])
+            if name not in self.leaves and isinstance(merged[name], jax.Array):
+                raise JaxrlError(f"{name} is static, so it cannot be swept or traced.")
         merged |= {name: derive(merged) for name, derive in self._derived.items()}
         statics = dict(self.statics)
         changed = self.replace(

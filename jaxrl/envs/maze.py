@@ -3,15 +3,16 @@
 import os
 from typing import Any, Self
 
+import jax.numpy as jnp
 import numpy as np
-from flax import struct
 
+from jaxrl.core import values
 from jaxrl.core.errors import JaxrlError
 from jaxrl.core.files import read_text
 from jaxrl.core.mdp import MDP
 from jaxrl.envs import grid as grids
 from jaxrl.envs.maze_text import parse_maze
-from jaxrl.envs.table import TableEnv, default_time_limit
+from jaxrl.envs.table import TableEnv
 
 # From the first lecture of David Silver's course on reinforcement learning.
 SILVER_MAZE = """
@@ -29,8 +30,7 @@ S.##.#.##
 class Maze(TableEnv):
     """States count the open cells in reading order. Actions are north, east, south and west."""
 
-    grid: grids.Grid = struct.field(pytree_node=False)
-    shortest_path: int = struct.field(pytree_node=False)
+    slip: Any = 0.0  # The chance of moving to one side or the other, instead of ahead.
 
     @classmethod
     def build(
@@ -48,20 +48,42 @@ class Maze(TableEnv):
         shortest_path = _distance(moves, labels)
         if np.isinf(shortest_path):
             raise JaxrlError(f"{source} has no path from the start S to a goal G.")
-        mdp = _table(moves, labels)
-        return cls(mdp, default_time_limit(mdp), grid, int(shortest_path)).with_params(**params)
+        maze = cls.create(
+            _table(moves, labels), "Maze", grid=grid, best_return=-float(shortest_path)
+        )
+        return maze.with_params(**params)
 
     @property
-    def name(self) -> str:
-        return "Maze"
+    def params(self) -> dict[str, Any]:
+        return {**super().params, "slip": self.slip}
 
     @property
     def recipe(self) -> dict[str, Any]:
-        return {"layout": "\n".join(self.grid), "file": None, **self.params}
+        return {"layout": "\n".join(self.grid or ()), "file": None, **self.params}
 
     @property
     def solved_return(self) -> float | None:
-        return -self.shortest_path if self.shortest_path < self.time_limit else None
+        return super().solved_return if self.mdp.probabilities.shape[-1] == 1 else None
+
+    def with_params(self, **params: Any) -> Self:
+        if "slip" not in params:
+            return super().with_params(**params)
+        slip = values.real("slip", params.pop("slip"), 0, 1)
+        return super().with_params(**params).replace(slip=slip, mdp=_with_slip(self.mdp, slip))
+
+
+def _with_slip(mdp: MDP, slip: Any) -> MDP:
+    """Return a maze's table for another slip. Outcome 0 is always the move that was intended."""
+    firm = isinstance(slip, float) and slip == 0  # One outcome needs no random numbers.
+    turns, chances = ([0], [1.0]) if firm else ([0, -1, 1], [1 - slip, slip / 2, slip / 2])
+    directions = (np.arange(4)[:, None] + turns) % 4
+    next_states = mdp.next_states[:, directions, 0]
+    return mdp.replace(
+        probabilities=jnp.broadcast_to(jnp.array(chances, jnp.float32), next_states.shape),
+        next_states=next_states,
+        rewards=mdp.rewards[:, directions, 0],
+        terminated=mdp.terminated[:, directions, 0],
+    )
 
 
 def _table(moves: np.ndarray, labels: np.ndarray) -> MDP:

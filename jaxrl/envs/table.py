@@ -12,32 +12,29 @@ from jaxrl.core.errors import unknown
 from jaxrl.core.mdp import MDP
 from jaxrl.core.protocols import Environment, Outcome
 from jaxrl.core.spaces import Discrete, Spec
+from jaxrl.envs.grid import Grid
 from jaxrl.ops import sample_index
 
 MAX_TIME_LIMIT = 2_000_000_000
 
 
-class TableEnv(Environment):
-    """Steps an `MDP`. The observation is the state's number."""
+class TimedEnv(Environment):
+    """A task of jaxrl's own, which counts its steps against a time limit."""
 
-    mdp: MDP
     time_limit: int = struct.field(pytree_node=False)
-
-    @classmethod
-    def create(cls, mdp: MDP) -> Self:
-        return cls(mdp, default_time_limit(mdp))
+    id: str | None = struct.field(pytree_node=False)
 
     @property
     def name(self) -> str:
-        return "MDP"
-
-    @property
-    def spec(self) -> Spec:
-        return Spec(Discrete(self.mdp.num_states), Discrete(self.mdp.num_actions), self.time_limit)
+        return self.id or "MDP"
 
     @property
     def params(self) -> dict[str, Any]:
         return {"max_steps_in_episode": self.time_limit}
+
+    @property
+    def recipe(self) -> dict[str, Any] | None:
+        return None if self.id is None else self.params
 
     def with_params(self, **params: Any) -> Self:
         for name in params.keys() - self.params.keys():
@@ -46,6 +43,28 @@ class TableEnv(Environment):
         return self.replace(
             time_limit=values.whole("max_steps_in_episode", limit, 1, MAX_TIME_LIMIT)
         )
+
+
+class TableEnv(TimedEnv):
+    """Steps an `MDP`. The observation is the state's number."""
+
+    mdp: MDP
+    grid: Grid | None = struct.field(pytree_node=False, default=None)  # How to draw the states.
+    best_return: float | None = struct.field(pytree_node=False, default=None)
+
+    @classmethod
+    def create(cls, mdp: MDP, id: str | None = None, **fields: Any) -> Self:
+        # Three steps a state leave room for the longest shortest path, and for detours.
+        return cls(max(100, 3 * mdp.num_states), id, mdp, **fields)
+
+    @property
+    def solved_return(self) -> float | None:
+        best = self.best_return
+        return best if best is not None and -best < self.time_limit else None
+
+    @property
+    def spec(self) -> Spec:
+        return Spec(Discrete(self.mdp.num_states), Discrete(self.mdp.num_actions), self.time_limit)
 
     def reset(self, key: Array) -> tuple[Any, Array]:
         which = _draw(self.mdp.start_probabilities, jax.random.uniform(key))
@@ -61,11 +80,6 @@ class TableEnv(Environment):
         cell, time = mdp.next_states[entry], time + 1
         outcome = Outcome(cell, mdp.rewards[entry], mdp.terminated[entry], time >= self.time_limit)
         return (cell, time), outcome
-
-
-def default_time_limit(mdp: MDP) -> int:
-    """Return a limit that leaves room for the longest shortest path, and for detours."""
-    return max(100, 3 * mdp.num_states)
 
 
 def _draw(probabilities: Array, uniform: Array) -> Array | int:

@@ -1,33 +1,56 @@
-"""Pure maths on arrays. Everything here works under `jit`, `vmap` and `grad`."""
+"""Pure maths on arrays. Everything here works under `jit` and `vmap`."""
 
-from jaxrl.ops.distributions import Categorical, EpsilonGreedy, Gaussian, pick, sample_index
+from jaxrl.ops.backlog import Backlog
+from jaxrl.ops.distributions import (
+    Categorical,
+    EpsilonGreedy,
+    Gaussian,
+    mask_out,
+    pick,
+    sample_index,
+)
 from jaxrl.ops.losses import (
     approximate_kl,
     clipped_surrogate_loss,
     explained_variance,
+    kl_penalty_loss,
+    policy_gradient_loss,
     q_learning_targets,
     value_loss,
 )
 from jaxrl.ops.minibatches import minibatch_indices, nearest_divisors
 from jaxrl.ops.normalization import Moments, RewardScale, standardize
+from jaxrl.ops.priorities import Priorities
 from jaxrl.ops.replay import Replay
-from jaxrl.ops.returns import discounted_returns, gae, td_errors
+from jaxrl.ops.returns import discounted_returns, gae, n_step_returns, td_errors
+from jaxrl.ops.tables import action_probabilities, nudge
+from jaxrl.ops.trust_region import conjugate_gradient, line_search
 
 __all__ = [
+    "Backlog",
     "Categorical",
     "EpsilonGreedy",
     "Gaussian",
     "Moments",
+    "Priorities",
     "Replay",
     "RewardScale",
+    "action_probabilities",
     "approximate_kl",
     "clipped_surrogate_loss",
+    "conjugate_gradient",
     "discounted_returns",
     "explained_variance",
     "gae",
+    "kl_penalty_loss",
+    "line_search",
+    "mask_out",
     "minibatch_indices",
+    "n_step_returns",
     "nearest_divisors",
+    "nudge",
     "pick",
+    "policy_gradient_loss",
     "q_learning_targets",
     "sample_index",
     "standardize",

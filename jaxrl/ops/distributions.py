@@ -13,6 +13,11 @@ def pick(values: Array, index: Array) -> Array:
     return jnp.where(index[..., None] == jnp.arange(values.shape[-1]), values, 0).sum(-1)
 
 
+def mask_out(values: Array, mask: Array | None) -> Array:
+    """Return logits or action values in which no forbidden action can win or be sampled."""
+    return values if mask is None else jnp.where(mask, values, -1e30)  # −∞ would make 0 · ∞.
+
+
 def sample_index(weights: Array, uniform: Array) -> Array:
     """Return an index into the last axis, drawn in proportion to `weights` by inverting the CDF."""
     cumulative = weights.cumsum(-1)
@@ -30,12 +35,15 @@ class EpsilonGreedy(NamedTuple):
 
     q_values: Array
     epsilon: float | Array
+    mask: Array | None = None  # The allowed actions. `q_values` must be masked out to match.
 
     @property
     def probabilities(self) -> Array:
         best = self.q_values == self.q_values.max(-1, keepdims=True)
         greedy = best / best.sum(-1, keepdims=True)
-        return (1 - self.epsilon) * greedy + self.epsilon / best.shape[-1]
+        mask = self.mask
+        uniform = 1 / best.shape[-1] if mask is None else mask / mask.sum(-1, keepdims=True)
+        return (1 - self.epsilon) * greedy + self.epsilon * uniform
 
     def mode(self) -> Array:
         return self.q_values.argmax(-1).astype(jnp.int32)
@@ -66,6 +74,11 @@ class Categorical(NamedTuple):
         log_probs = jax.nn.log_softmax(self.logits)
         return -(jnp.exp(log_probs) * log_probs).sum(-1)
 
+    def kl(self, other: "Categorical") -> Array:
+        """Return KL(self ‖ other)."""
+        ours, theirs = jax.nn.log_softmax(self.logits), jax.nn.log_softmax(other.logits)
+        return (jnp.exp(ours) * (ours - theirs)).sum(-1)
+
 
 class Gaussian(NamedTuple):
     """Independent normal distributions along the last axis."""
@@ -85,3 +98,9 @@ class Gaussian(NamedTuple):
 
     def entropy(self) -> Array:
         return (self.log_std + 0.5 * math.log(2 * math.pi * math.e)).sum(-1)
+
+    def kl(self, other: "Gaussian") -> Array:
+        """Return KL(self ‖ other)."""
+        log_ratio = self.log_std - other.log_std
+        z = (self.mean - other.mean) * jnp.exp(-other.log_std)
+        return (0.5 * (jnp.expm1(2 * log_ratio) + z**2) - log_ratio).sum(-1)

@@ -16,10 +16,22 @@ def clipped_surrogate_loss(ratios: Array, advantages: Array, *, clip_eps: Scalar
     return -jnp.minimum(ratios * advantages, clipped * advantages).mean()
 
 
-def value_loss(values: Array, targets: Array) -> Array:
-    """Return half the mean squared error. No gradient flows into `targets`."""
+def kl_penalty_loss(ratios: Array, advantages: Array, kl: Array, *, kl_coef: Scalar) -> Array:
+    """Return PPO's other loss, −mean(ρA − β KL(π_old ‖ π_new))."""
+    chex.assert_equal_shape([ratios, advantages, kl])
+    return -(ratios * advantages - kl_coef * kl).mean()
+
+
+def policy_gradient_loss(log_probs: Array, signals: Array) -> Array:
+    """Return −mean(log π(a|s) · signal), whose gradient is the score-function estimator."""
+    chex.assert_equal_shape([log_probs, signals])
+    return -(log_probs * jax.lax.stop_gradient(signals)).mean()
+
+
+def value_loss(values: Array, targets: Array, weights: Scalar = 1.0) -> Array:
+    """Return half the weighted mean squared error. No gradient flows into `targets`."""
     chex.assert_equal_shape([values, targets])
-    return 0.5 * jnp.square(values - jax.lax.stop_gradient(targets)).mean()
+    return 0.5 * (weights * jnp.square(values - jax.lax.stop_gradient(targets))).mean()
 
 
 def q_learning_targets(

@@ -53,6 +53,26 @@ def discounted_returns(
     return _sum_backwards(rewards + gamma * tails, jnp.logical_or(terminated, cut), gamma)
 
 
+def n_step_returns(
+    rewards: Array,
+    next_values: Array,
+    terminated: Array,
+    truncated: Array,
+    *,
+    gamma: Scalar,
+    n: int,
+) -> Array:
+    """Return r₁ + γr₂ + … + γⁿV, with fewer terms where the episode or the rollout ends sooner."""
+    chex.assert_equal_shape([rewards, next_values, terminated, truncated])
+    cut = jnp.logical_or(terminated, truncated).at[-1].set(True)
+    tails = jnp.where(terminated, 0.0, next_values)
+
+    def lengthen(_: int, returns: Array) -> Array:
+        return rewards + gamma * jnp.where(cut, tails, jnp.roll(returns, -1, axis=0))
+
+    return jax.lax.fori_loop(1, min(n, len(rewards)), lengthen, rewards + gamma * tails)
+
+
 def _sum_backwards(terms: Array, ended: Array, decay: Scalar) -> Array:
     def step_back(later: Array, step: tuple[Array, Array]) -> tuple[Array, Array]:
         term, episode_ended = step

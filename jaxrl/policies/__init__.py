@@ -2,5 +2,14 @@
 
 from jaxrl.policies.neural import ActorPolicy, QPolicy
 from jaxrl.policies.policy import Policy, action_noise, load_policy
+from jaxrl.policies.tables import QTablePolicy, TablePolicy
 
-__all__ = ["ActorPolicy", "Policy", "QPolicy", "action_noise", "load_policy"]
+__all__ = [
+    "ActorPolicy",
+    "Policy",
+    "QPolicy",
+    "QTablePolicy",
+    "TablePolicy",
+    "action_noise",
+    "load_policy",
+]

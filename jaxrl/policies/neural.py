@@ -6,8 +6,10 @@ import jax.numpy as jnp
 from flax import struct
 from jax import Array
 
+from jaxrl.core.errors import JaxrlError
+from jaxrl.core.spaces import split_mask
 from jaxrl.networks import Network
-from jaxrl.ops import Categorical, EpsilonGreedy, Gaussian, Moments
+from jaxrl.ops import Categorical, EpsilonGreedy, Gaussian, Moments, mask_out
 from jaxrl.policies.policy import Policy
 from jaxrl.policies.storage import storable
 
@@ -21,7 +23,7 @@ class NeuralPolicy(Policy):
 
     def inputs(self, obs: Any) -> Any:
         """Return observations as the networks see them."""
-        moments = self.observation_moments
+        moments, (obs, _) = self.observation_moments, split_mask(obs)
         return obs if moments is None else moments.normalize(obs)
 
 
@@ -30,16 +32,18 @@ class ActorPolicy(NeuralPolicy):
     """An actor, softmax or Gaussian, beside a separate critic."""
 
     actor: Network = struct.field(pytree_node=False)
-    critic: Network = struct.field(pytree_node=False)
+    critic: Network | None = struct.field(pytree_node=False)
 
     def distribution(self, obs: Any) -> Categorical | Gaussian:
         outputs: Any = self.actor.apply({"params": self.params["actor"]}, self.inputs(obs))
         if "log_std" in self.params:
             return Gaussian(outputs, jnp.broadcast_to(self.params["log_std"], outputs.shape))
-        return Categorical(outputs)
+        return Categorical(mask_out(outputs, split_mask(obs)[1]))
 
     def scaled_value(self, obs: Any) -> Array:
         """Return the critic's output, in units of `reward_scale`."""
+        if self.critic is None:
+            raise JaxrlError("This policy was trained without a critic, so it has no values.")
         outputs: Any = self.critic.apply({"params": self.params["critic"]}, self.inputs(obs))
         return outputs[..., 0]
 
@@ -56,10 +60,11 @@ class QPolicy(NeuralPolicy):
 
     def scaled_q_values(self, obs: Any) -> Any:
         """Return the network's outputs, [..., actions], in units of `reward_scale`."""
-        return self.network.apply({"params": self.params}, self.inputs(obs))
+        outputs: Any = self.network.apply({"params": self.params}, self.inputs(obs))
+        return mask_out(outputs, split_mask(obs)[1])
 
     def distribution(self, obs: Any) -> EpsilonGreedy:
-        return EpsilonGreedy(self.scaled_q_values(obs), self.epsilon)
+        return EpsilonGreedy(self.scaled_q_values(obs), self.epsilon, split_mask(obs)[1])
 
     def state_value(self, obs: Any) -> Array:
         return self.reward_scale * self.scaled_q_values(obs).max(-1)

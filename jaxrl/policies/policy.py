@@ -11,7 +11,7 @@ from flax import struct
 from jax import Array
 
 from jaxrl.core.errors import JaxrlError
-from jaxrl.core.spaces import Box, Discrete, Space, Spec
+from jaxrl.core.spaces import Box, Discrete, Masked, Space, Spec, split_mask
 from jaxrl.policies import storage
 
 
@@ -50,6 +50,12 @@ class Policy(struct.PyTreeNode):
         """Return the estimated discounted return from `obs`, in the environment's units."""
         return _value(self, self._checked(obs))
 
+    def probabilities(self, obs: Any) -> Array:
+        """Return the chance of each discrete action when sampling, as [..., actions]."""
+        if not isinstance(self.spec.action_space, Discrete):
+            raise JaxrlError("This policy's actions are continuous, so they have no probabilities.")
+        return self.distribution(self._checked(obs)).probabilities
+
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the policy as one file, which `load_policy` reads."""
         storage.write(path, self)
@@ -62,7 +68,9 @@ class Policy(struct.PyTreeNode):
         return sample
 
     def _checked(self, obs: Any) -> Any:
-        space = self.spec.observation_space
+        space, (obs, mask) = self.spec.observation_space, split_mask(obs)
+        if self.spec.masked and mask is None:
+            raise JaxrlError("This task masks actions. Pass jaxrl.Masked(obs, allowed_actions).")
         obs = obs if isinstance(obs, jax.Array) else np.asarray(obs)
         if obs.shape[obs.ndim - len(space.shape) :] != space.shape:
             raise JaxrlError(
@@ -73,7 +81,9 @@ class Policy(struct.PyTreeNode):
             states = np.asarray(obs)
             if states.dtype.kind not in "iu" or ((states < 0) | (states >= space.n)).any():
                 raise JaxrlError(f"This policy takes integers from 0 to {space.n - 1}, not {obs}.")
-        return obs
+        if space.dtype == "uint8" and jnp.issubdtype(obs.dtype, jnp.number):
+            obs = obs.astype(space.dtype)  # Networks know pixels by their dtype.
+        return obs if mask is None else Masked(obs, jnp.asarray(mask, bool))
 
 
 @jax.jit
@@ -81,7 +91,7 @@ def _act(policy: Policy, obs: Any, key: Array | None) -> Array:
     distribution = policy.distribution(obs)
     if key is None:
         return policy.to_action(distribution.mode())
-    spec = policy.spec
+    spec, (obs, _) = policy.spec, split_mask(obs)
     batch_shape = obs.shape[: obs.ndim - len(spec.observation_space.shape)]
     return policy.to_action(distribution.sample(action_noise(key, spec.action_space, batch_shape)))
 

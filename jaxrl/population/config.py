@@ -6,20 +6,20 @@ from typing import Any
 import jax
 import numpy as np
 
+from jaxrl.core.protocols import Algorithm, Environment
 from jaxrl.population import sweep
-from jaxrl.training.loop import Loop
 
 
-def describe(loop: Loop, **settings: Any) -> dict[str, Any]:
+def describe(algo: Algorithm, env: Environment, **settings: Any) -> dict[str, Any]:
     """Return everything that was asked for, in a form that JSON holds."""
-    recipe = loop.env.recipe
+    recipe = env.recipe
     return _plain(
         {
-            "algorithm": type(loop.algo).__name__,
-            "hyperparameters": sweep.fields(loop.algo),
-            "env": loop.env.name,
+            "algorithm": type(algo).__name__,
+            "hyperparameters": sweep.fields(algo),
+            "env": env.name,
             "env_is_built_in": recipe is not None,
-            "env_params": loop.env.params if recipe is None else recipe,
+            "env_params": env.params if recipe is None else recipe,
             **settings,
         }
     )

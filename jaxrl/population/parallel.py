@@ -36,7 +36,9 @@ def parallel(function: Callable[..., T]) -> Callable[..., T]:
                 "parallel maps over the first axis, which every argument must have, with one "
                 f"length above 0. The shapes are {[np.shape(leaf) for leaf in leaves]}."
             )
-        shapes = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape[1:], x.dtype), (args, kwargs))
+        shapes = jax.tree.map(
+            lambda x: jax.ShapeDtypeStruct(x.shape[1:], jax.typeof(x).dtype), (args, kwargs)
+        )
         program = single.trace(shapes).jaxpr
         closes_over_tracers = len(program.in_avals) > len(leaves)
         if closes_over_tracers or any(isinstance(x, Tracer) for x in (*leaves, jnp.zeros(()))):

@@ -58,7 +58,8 @@ def run(
     if (agents := math.prod(shape)) > MAX_AGENTS:
         raise JaxrlError(f"The run has {agents:,} agents. The limit is {MAX_AGENTS:,}.")
     config = describe(
-        loop,
+        algo,
+        env,
         total_steps=int(total_steps),
         num_seeds=num_seeds,
         seed=seed,

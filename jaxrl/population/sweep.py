@@ -5,6 +5,7 @@ import math
 from collections.abc import Mapping
 from typing import Any, Self
 
+import jax
 import numpy as np
 
 from jaxrl.core import trees, values
@@ -22,7 +23,7 @@ class Sweep:
 
     @classmethod
     def create(cls, axes: Mapping[str, Any] | None, loop: Loop) -> Self:
-        """Return the sweep, having tried each value on the algorithm or the environment."""
+        """Return the sweep, having tried its extremes on the algorithm or the environment."""
         if not isinstance(axes, Mapping | None):
             raise JaxrlError("sweep maps names to values, as in {'learning_rate': [1e-4, 1e-3]}.")
         axes = axes or {}
@@ -30,7 +31,7 @@ class Sweep:
         for name, points in axes.items():
             if name not in current:
                 raise unknown("name to sweep", name, current)
-            if not np.issubdtype(np.asarray(current[name]).dtype, np.floating):
+            if not _is_float(current[name]):
                 raise JaxrlError(f"Only floats can be swept, and {name} is {current[name]!r}.")
             if isinstance(points, str) or not hasattr(points, "__len__") or len(points) == 0:
                 raise JaxrlError(f"The sweep over {name} needs a list of values, not {points!r}.")
@@ -38,10 +39,9 @@ class Sweep:
             raise JaxrlError(f"The sweep has {count:,} points. The limit is {MAX_SWEEP_POINTS:,}.")
         checked = {name: [values.real(name, v) for v in points] for name, points in axes.items()}
         for name, points in checked.items():
-            for value in points:
-                changed = apply(loop, {name: value})
-            if not trees.same_structure(changed, apply(loop, {name: points[0]})):
-                raise JaxrlError(f"{name} is static, so it cannot be swept.")
+            low, high = (apply(loop, {name: value}) for value in (min(points), max(points)))
+            if not trees.same_structure(low.algo, high.algo):
+                raise JaxrlError(f"{name} is a static field, so it cannot be swept.")
         return cls(checked)
 
     @property
@@ -71,3 +71,8 @@ def apply(loop: Loop, point: Mapping[str, Any]) -> Loop:
         algo=dataclasses.replace(algo, **of_algo) if of_algo else algo,
         env=loop.env.with_params(**of_env) if of_env else loop.env,
     )
+
+
+def _is_float(value: Any) -> bool:
+    is_scalar_array = isinstance(value, np.generic | np.ndarray | jax.Array) and value.ndim == 0
+    return isinstance(value, float) or (is_scalar_array and value.dtype.kind == "f")

@@ -5,12 +5,13 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from jaxrl.core import trees, values
 from jaxrl.core.errors import JaxrlError
 from jaxrl.core.protocols import Environment
-from jaxrl.policies import Policy
+from jaxrl.policies import Policy, TablePolicy
 from jaxrl.training import checks, rollout
 
 MAX_EPISODES = 10_000_000
@@ -22,14 +23,17 @@ class Evaluation(NamedTuple):
 
 
 def evaluate(
-    policy: Policy, env: Environment, key: Array, episodes: int = 32, greedy: bool = True
+    policy: Policy | Array, env: Environment, key: Array, episodes: int = 32, greedy: bool = True
 ) -> Evaluation:
     """Return the outcome of `episodes` episodes, acting greedily or by sampling.
 
     Every episode runs to its own end, so short ones are not favoured. The function is pure.
+    `policy` may also be a table of actions or of their probabilities, such as a planner's.
     """
     checks.check_environment(env)
     checks.check_key(key)
+    if isinstance(policy, list | np.ndarray | jax.Array):
+        policy = TablePolicy.create(policy, env.spec)
     if not isinstance(policy, Policy):
         raise JaxrlError(f"Expected a Policy such as trained.policy, not {type(policy).__name__}.")
     for space in ("observation_space", "action_space"):

@@ -9,8 +9,9 @@ import numpy as np
 from flax import struct
 from jax import Array
 
-from jaxrl.core import trees
+from jaxrl.core import trees, values
 from jaxrl.core.protocols import Algorithm, Clock, Environment, Mean
+from jaxrl.core.spaces import Spec
 from jaxrl.training import checks, rollout
 from jaxrl.training.schedule import Schedule
 
@@ -61,6 +62,9 @@ class Loop(struct.PyTreeNode):
     def create(cls, algo: Algorithm, env: Environment, total_steps: int) -> Self:
         checks.check_algorithm(algo)
         checks.check_environment(env)
+        total_steps = values.whole("total_steps", total_steps)
+        if hasattr(algo, "prepare"):
+            algo = algo.prepare(env.spec, total_steps)
         noise = jax.eval_shape(lambda: _draw(algo, env, jax.random.key(0), 1))
         size = trees.count_bytes(noise)
         return cls(algo, env, Schedule.plan(total_steps, algo.num_envs, algo.num_steps, size))
@@ -115,16 +119,20 @@ def _row(noise: Array, i: Array) -> Array:
     return jax.random.clone(row) if jnp.issubdtype(row.dtype, jax.dtypes.prng_key) else row
 
 
+def algorithm_noise(algo: Algorithm, key: Array, spec: Spec, iterations: int) -> tuple[Any, Any]:
+    """Return the noise for `act` and for `update`: the algorithm's own, or else keys."""
+    if hasattr(algo, "noise"):
+        return algo.noise(key, spec, iterations)
+    act_key, update_key = jax.random.split(key)
+    acting = jax.random.split(act_key, (iterations, algo.num_steps))
+    return acting, jax.random.split(update_key, iterations)
+
+
 @functools.partial(jax.jit, static_argnames="iterations")
 def _draw(algo: Algorithm, env: Environment, key: Array, iterations: int) -> Any:
     """Return the random numbers of some iterations: for their rollouts, and for their updates."""
     algo_key, env_key = jax.random.split(key)
-    if hasattr(algo, "noise"):
-        acting, updating = algo.noise(algo_key, env.spec, iterations)
-    else:
-        act_key, update_key = jax.random.split(algo_key)
-        acting = jax.random.split(act_key, (iterations, algo.num_steps))
-        updating = jax.random.split(update_key, iterations)
+    acting, updating = algorithm_noise(algo, algo_key, env.spec, iterations)
     stepping = rollout.draw(env, env_key, (iterations, algo.num_steps, algo.num_envs))
     return (acting, stepping), updating
 
@@ -139,7 +147,7 @@ def _iterate(loop: Loop, agent: Agent, noise: Any, iteration: Array) -> tuple[Ag
     state, learned = loop.algo.update(agent.state, batch, noise[1], clock)
     means = {n: m if isinstance(m, Mean) else Mean(m, 1) for n, m in {**ended, **learned}.items()}
     sums = {name: jnp.array(mean, jnp.float32) for name, mean in means.items()}
-    finite = jnp.isfinite(sum(mean.total for mean in means.values()) + episodes.returns.sum())
+    finite = jnp.isfinite(sum(mean.total * 1.0 for mean in means.values()) + episodes.returns.sum())
     healthy = agent.healthy_iterations + (finite & (agent.healthy_iterations == iteration))
     return Agent(state, episodes, healthy), sums
 

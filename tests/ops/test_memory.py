@@ -16,7 +16,7 @@ def test_replay_holds_the_newest_and_samples_only_those(writes):
     for count in writes:
         replay = replay.add(jnp.arange(1, count + 1) + written)
         written += count
-        drawn = replay.sample(jnp.arange(40, dtype=jnp.uint32)).tolist()
+        drawn = replay.get(replay.draw(jnp.arange(40, dtype=jnp.uint32))).tolist()
         assert set(drawn) == set(range(max(written - 10, 0) + 1, written + 1))
 
 

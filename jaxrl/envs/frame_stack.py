@@ -1,0 +1,71 @@
+"""Showing an agent its latest few observations, so that it can see motion."""
+
+from typing import Any, Self
+
+import jax.numpy as jnp
+from flax import struct
+from jax import Array
+
+from jaxrl.core import values
+from jaxrl.core.errors import JaxrlError
+from jaxrl.core.protocols import Environment, Outcome
+from jaxrl.core.spaces import Box, Spec
+
+
+class FrameStack(Environment):
+    """Frames are joined along the last axis, oldest first. A new episode repeats its first."""
+
+    env: Environment
+    frames: int = struct.field(pytree_node=False)
+
+    @classmethod
+    def create(cls, env: Environment, frames: int) -> Self:
+        if not isinstance(env.spec.observation_space, Box):
+            raise JaxrlError(
+                f"frame_stack needs array observations, and {env.name}'s are discrete."
+            )
+        return cls(env, values.whole("frame_stack", frames, 1, 1024))
+
+    @property
+    def name(self) -> str:
+        return self.env.name
+
+    @property
+    def spec(self) -> Spec:
+        spec, (*rest, channels) = self.env.spec, self._frame_shape
+        space = Box((*rest, channels * self.frames), spec.observation_space.dtype)
+        return spec.replace(observation_space=space)
+
+    @property
+    def params(self) -> dict[str, Any]:
+        return self.env.params | {"frame_stack": self.frames}
+
+    @property
+    def recipe(self) -> dict[str, Any] | None:
+        return self.env.recipe and self.env.recipe | {"frame_stack": self.frames}
+
+    @property
+    def solved_return(self) -> float | None:
+        return self.env.solved_return
+
+    def with_params(self, **params: Any) -> Self:
+        return self.replace(env=self.env.with_params(**params))
+
+    def reset(self, key: Array) -> tuple[Any, Array]:
+        state, frame = self.env.reset(key)
+        stack = jnp.tile(frame.reshape(self._frame_shape), self.frames)
+        return (state, stack), stack
+
+    def noise(self, key: Array, shape: tuple[int, ...]) -> Any:
+        return self.env.noise(key, shape)
+
+    def step(self, state: Any, action: Array, noise: Any) -> tuple[Any, Outcome]:
+        inner, outcome = self.env.step(state[0], action, noise)
+        frame = outcome.obs.reshape(self._frame_shape)
+        stack = jnp.concatenate([state[1][..., frame.shape[-1] :], frame], -1)
+        return (inner, stack), outcome._replace(obs=stack)
+
+    @property
+    def _frame_shape(self) -> tuple[int, ...]:
+        shape = self.env.spec.observation_space.shape
+        return (*shape, 1) if len(shape) in (0, 2) else shape  # A plane gains a channel axis.

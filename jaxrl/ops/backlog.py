@@ -1,0 +1,33 @@
+"""Holding steps until their episodes end, for Monte Carlo methods."""
+
+from typing import NamedTuple, Self
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jaxrl.core import trees
+from jaxrl.core.protocols import Transition
+
+
+class Backlog(NamedTuple):
+    """The latest steps, as [time, num_envs], far enough back to hold any whole episode."""
+
+    steps: Transition
+
+    def extend(self, batch: Transition) -> tuple[Self, Transition, Array]:
+        """Return the next backlog, the held steps followed by `batch`, and which of those are due.
+
+        A step is due when its episode ends within `batch`, so each is due exactly once. The
+        rollout's end never passes for an episode's.
+        """
+        window = jax.tree.map(lambda *parts: jnp.concatenate(parts), self.steps, batch)
+        held, length = len(self.steps.reward), len(window.reward)
+        time = jnp.arange(length)[:, None]
+        due = (time > _last(self.steps.ended)) & (time <= _last(window.ended))
+        return self._replace(steps=trees.take(window, slice(length - held, None))), window, due
+
+
+def _last(flags: Array) -> Array:
+    """Return the last time at which each column is true, or -1."""
+    return jnp.where(flags, jnp.arange(len(flags))[:, None], -1).max(0, initial=-1)

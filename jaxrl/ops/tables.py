@@ -1,0 +1,70 @@
+"""Tables of values and of action probabilities."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxrl.core.errors import JaxrlError
+
+
+def nudge(
+    table: Array, cells: tuple[Array, ...], targets: Array, rate: Any, where: Array | None = None
+) -> tuple[Array, Array]:
+    """Return `table` with each cell moved a fraction `rate` towards its target, and the errors.
+
+    `cells` has an index array for each axis of the table. Those, `targets` and `where` are all
+    [num_envs]. A cell that several environments name moves once, towards their mean target, so
+    the step size does not grow with their number, and no device's order of writing matters.
+
+    >>> nudge(jnp.zeros(2), (jnp.array([1, 1]),), jnp.array([2.0, 6.0]), 0.5)[0].tolist()
+    [0.0, 2.0]
+    """
+    values = table[cells]
+    where = jnp.ones(len(targets), bool) if where is None else where
+    errors = steps = jnp.where(where, targets - values, 0)
+    if len(targets) > 1:
+        alike = jnp.stack([index[:, None] == index for index in cells]).all(0) & where
+        steps = jnp.where(alike, errors, 0).sum(1) / jnp.maximum(alike.sum(1), 1)
+    return table.at[cells].set(values + rate * steps), errors
+
+
+def action_probabilities(
+    policy: Any, num_states: int, num_actions: int, greedy: bool = False
+) -> Array:
+    """Return π(a | s) as [states, actions].
+
+    `policy` is None for uniform, [states] actions, [states, actions] probabilities, or a trained
+    `Policy`, whose greedy or sampled behaviour is then tabulated.
+    """
+    shape = (num_states, num_actions)
+    if policy is None:
+        return jnp.full(shape, 1 / num_actions, jnp.float32)
+    if hasattr(policy, "act"):
+        observed = getattr(policy.spec.observation_space, "n", None)
+        if (
+            observed not in (1, num_states)
+            or getattr(policy.spec.action_space, "n", 0) != num_actions
+        ):
+            raise JaxrlError(
+                f"The policy maps {policy.spec.observation_space} to {policy.spec.action_space}, "
+                f"but the task has {num_states} states and {num_actions} actions."
+            )
+        states = np.arange(num_states) % observed  # A blind policy sees every state as 0.
+        policy = policy.act(states) if greedy else policy.probabilities(states)
+    table = policy if isinstance(policy, jax.core.Tracer) else np.asarray(policy)
+    known = not isinstance(table, jax.core.Tracer)
+    if table.shape == shape[:1] and jnp.issubdtype(table.dtype, jnp.integer):
+        if known and not ((table >= 0) & (table < num_actions)).all():
+            raise JaxrlError(f"A policy's actions must be from 0 to {num_actions - 1}.")
+        return jax.nn.one_hot(table, num_actions, dtype=jnp.float32)
+    if table.shape != shape:
+        raise JaxrlError(
+            f"A policy is {num_states} integer actions, or probabilities of shape {shape}, "
+            f"not {table.dtype} of shape {table.shape}."
+        )
+    if known and not ((table >= 0).all() and np.allclose(table.sum(1), 1, atol=1e-4)):
+        raise JaxrlError("A policy's probabilities must be at least 0, and sum to 1 in each state.")
+    return jnp.asarray(table, jnp.float32)

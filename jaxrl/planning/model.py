@@ -1,0 +1,79 @@
+"""An MDP as sparse matrices, with the two Bellman operations: backing up, and solving."""
+
+import numpy as np
+from scipy import sparse
+from scipy.sparse import csgraph, linalg
+
+from jaxrl.core.mdp import MDP
+
+# Discounting this faint changes no float32 value, yet makes every return finite.
+ALMOST_ONE = 1 - 1e-9
+
+
+class Model:
+    """Action values and policies are [actions, states] here, so a max over actions is fast."""
+
+    def __init__(self, mdp: MDP) -> None:
+        chances = np.asarray(mdp.probabilities, np.float64)
+        chances /= chances.sum(-1, keepdims=True)  # Three thirds in float32 are more than 1.
+        self.num_states, self.num_actions, _ = chances.shape
+        self.rewards = np.ascontiguousarray((chances * mdp.rewards).sum(-1).T)
+        self.may_end = ((chances > 0) & np.asarray(mdp.terminated, bool)).any(-1).T
+        s, a, k = np.nonzero((chances > 0) & np.logical_not(mdp.terminated))
+        # Row a·states + s holds the chance of going on from (s, a) to each state.
+        self.onward = sparse.csr_array(
+            (chances[s, a, k], (a * self.num_states + s, mdp.next_states[s, a, k])),
+            shape=(self.rewards.size, self.num_states),
+        )
+
+    def expect(self, values: np.ndarray) -> np.ndarray:
+        """Return Σ p(s′ | s, a) v(s′)."""
+        return (self.onward @ values).reshape(self.rewards.shape)
+
+    def backup(self, values: np.ndarray, gamma: float) -> np.ndarray:
+        """Return q(s, a) = r(s, a) + γ Σ p(s′ | s, a) v(s′)."""
+        return self.rewards + self.expect(values if gamma == 1 else gamma * values)
+
+    def evaluate(self, policy: np.ndarray, gamma: float) -> np.ndarray:
+        """Return the v that solves v = r_π + γ P_π v."""
+        a, s = np.nonzero(policy)
+        mixing = sparse.csr_array(
+            (policy[a, s], (s, a * self.num_states + s)), shape=(self.num_states, policy.size)
+        )
+        chain, rewards = mixing @ self.onward, (policy * self.rewards).sum(0)
+        if gamma < 1:
+            return _solve(chain, rewards, gamma)
+        return _total_rewards(chain, rewards, may_end=((policy > 0) & self.may_end).any(0))
+
+
+def _solve(chain: sparse.csr_array, rewards: np.ndarray, gamma: float) -> np.ndarray:
+    if len(rewards) == 0:
+        return rewards
+    return linalg.splu((sparse.eye_array(len(rewards)) - gamma * chain).tocsc()).solve(rewards)
+
+
+def _total_rewards(chain: sparse.csr_array, rewards: np.ndarray, may_end: np.ndarray) -> np.ndarray:
+    """Return undiscounted values. A trap is a set of states that is never left and never ends."""
+    _, groups = csgraph.connected_components(chain, connection="strong")
+    sources, targets = chain.nonzero()
+    leaky = np.union1d(groups[sources[groups[sources] != groups[targets]]], groups[may_end])
+    trapped = ~np.isin(groups, leaky)
+
+    # A trap is worth 0 if it pays nothing. Otherwise the sign of its average reward decides.
+    net, gross = np.zeros((2, len(rewards)))
+    paid = np.stack([rewards, abs(rewards)], 1)[trapped]
+    net[trapped], gross[trapped] = _solve(chain[trapped][:, trapped], paid, ALMOST_ONE).T
+    rises = _can_reach(chain, (gross > 0) & (net > -1e-6 * gross))
+    falls = _can_reach(chain, (gross > 0) & (net < 1e-6 * gross))
+
+    values = np.select([rises & falls, rises, falls], [np.nan, np.inf, -np.inf], 0.0)
+    rest = ~(trapped | rises | falls)
+    values[rest] = _solve(chain[rest][:, rest], rewards[rest], 1)
+    return values
+
+
+def _can_reach(chain: sparse.csr_array, goals: np.ndarray) -> np.ndarray:
+    if not goals.any():
+        return goals
+    steps = csgraph.dijkstra(chain.T, indices=np.flatnonzero(goals), unweighted=True, min_only=True)
+    return np.isfinite(steps)

@@ -1,0 +1,5 @@
+"""Values in; text and pictures out."""
+
+from jaxrl.report.grid_maps import draw
+
+__all__ = ["draw"]

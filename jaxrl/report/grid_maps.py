@@ -1,0 +1,96 @@
+"""The values and arrows of a grid task: what to show, and how it reads as text."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jaxrl.core.errors import JaxrlError
+from jaxrl.envs.grid import Grid, cell_labels, characters
+from jaxrl.ops import action_probabilities
+from jaxrl.planning import policy_evaluation, table_of, value_iteration
+
+# Past this many rows or columns, numbers are too many to print and too small to draw.
+MAX_LABELLED = 40
+
+
+class GridMap(NamedTuple):
+    title: str
+    grid: Grid
+    values: np.ndarray  # [states]
+    arrows: np.ndarray  # [states, 4]: whether to draw north, east, south and west.
+
+    @property
+    def labelled(self) -> bool:
+        return max(len(self.grid), len(self.grid[0])) <= MAX_LABELLED
+
+    def spread(self, per_state: Any, wall: Any) -> np.ndarray:
+        """Return one entry for each state, laid out as [rows, columns]."""
+        is_open = characters(self.grid) != "#"
+        laid_out = np.full(is_open.shape, wall, object if isinstance(wall, str) else float)
+        laid_out[is_open] = per_state
+        return laid_out
+
+    def value_text(self) -> str:
+        return _aligned(self.spread([format_value(value) for value in self.values], "#"))
+
+    def arrow_text(self) -> str:
+        drawn = ["".join(np.array(list("↑→↓←"))[row]) for row in self.arrows]
+        marked = zip(cell_labels(self.grid), drawn, strict=True)
+        return _aligned(self.spread([label.strip(".") + arrows for label, arrows in marked], "#"))
+
+
+def grid_maps(env: Any, gamma: float | None = None, policy: Any = None) -> list[GridMap]:
+    """Return the optimum of a grid task and, given a trained policy, that agent's own view."""
+    mdp = table_of(env)
+    if getattr(env, "grid", None) is None:
+        raise JaxrlError(f"{getattr(env, 'name', 'An MDP')} has no grid to draw on.")
+    gamma = default_gamma(env) if gamma is None else gamma
+    best = value_iteration(mdp, gamma)
+    values, q_values = np.asarray(best.values), np.asarray(best.q_values)
+    optimal = np.isclose(q_values, values[:, None], rtol=1e-6, atol=0) & np.isfinite(q_values)
+    maps = [_map(f"Optimal, γ = {gamma:g}", env.grid, values, optimal)]
+    if policy is not None:
+        chosen = np.asarray(action_probabilities(policy, mdp.num_states, mdp.num_actions, True)) > 0
+        has_values = getattr(policy, "critic", True) is not None
+        states = np.arange(mdp.num_states)
+        own = (
+            policy.value(states)
+            if has_values
+            else policy_evaluation(mdp, policy, gamma=gamma).values
+        )
+        title = "The agent's estimate" if has_values else "The agent's greedy policy"
+        maps.append(_map(title, env.grid, np.where(cell_labels(env.grid) == "G", 0, own), chosen))
+    return maps
+
+
+def draw(env: Any, policy: Any = None, *, gamma: float | None = None) -> Any:
+    """Return a Matplotlib figure of a grid task's optimal values and actions.
+
+    Given a trained `policy`, its values and greedy actions are drawn beside them. `gamma` is 1 by
+    default, or 0.9 for a task that never ends; pass the agent's own to compare values.
+    """
+    from jaxrl.report.grid_pictures import figure
+
+    return figure(grid_maps(env, gamma, policy))
+
+
+def default_gamma(env: Any) -> float:
+    return 1.0 if table_of(env).terminated.any() else 0.9
+
+
+def format_value(value: float) -> str:
+    if not np.isfinite(value):
+        return str(value).replace("inf", "∞")
+    return np.format_float_positional(value + 0.0, 2 if abs(value) < 10 else 1, trim="-")
+
+
+def _map(title: str, grid: Grid, values: np.ndarray, actions: np.ndarray) -> GridMap:
+    arrows = np.zeros((len(values), 4), bool)
+    arrows[:, [3, 1] if actions.shape[1] == 2 else slice(None)] = actions  # Left, then right.
+    arrows[np.isin(cell_labels(grid), ["G", "C"])] = False  # Nobody acts at a goal or mid-fall.
+    return GridMap(title, grid, values, arrows)
+
+
+def _aligned(cells: np.ndarray) -> str:
+    width = max(map(len, cells.flat))
+    return "\n".join(" ".join(cell.rjust(width) for cell in row) for row in cells)
