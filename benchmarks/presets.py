@@ -24,7 +24,7 @@ def main() -> None:
     for algorithm in args.only:
         for env in presets_of(algorithm):
             algo, steps, greedy = jaxrl.preset(algorithm, env)
-            seeds = args.seeds
+            seeds = min(args.seeds, 8) if "MinAtar" in env else args.seeds  # Images are costly.
             result = jaxrl.run(
                 algo, jaxrl.make(env), steps, num_seeds=seeds, seed=UNSEEN_SEED, eval_greedy=greedy
             )

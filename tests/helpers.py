@@ -11,16 +11,33 @@ import jaxrl
 from jaxrl.algorithms import ALGORITHMS
 from jaxrl.training.loop import Loop
 
+_PG = dict(num_envs=4, num_steps=8)
 SMALL = {
-    "ppo": dict(num_envs=4, num_steps=8, num_minibatches=2, num_epochs=2),
+    "ppo": dict(_PG, num_minibatches=2, num_epochs=2),
+    "trpo": dict(_PG, num_minibatches=2, num_epochs=2, cg_iterations=4),
+    "actor-critic": _PG,
+    "reinforce": _PG,
     "dqn": dict(num_envs=4, batch_size=16, buffer_size=256, learning_starts=16, target_period=16),
+    "monte-carlo-control": dict(_PG, learning_rate=0.1),
+    "monte-carlo-prediction": dict(_PG, learning_rate=0.1),
 }
+# Settings that switch on every float that the defaults leave unread.
+VARIANTS = {
+    "ppo": dict(objective="kl-penalty"),
+    "dqn": dict(prioritized=True, dueling=True, n_step=3),
+    **{
+        name: dict(exploration="softmax")
+        for name in ("monte-carlo-control", "sarsa", "q-learning", "double-q-learning")
+    },
+}
+DEEP = [name for name, cls in ALGORITHMS.items() if hasattr(cls, "hidden_sizes")]
+TABULAR = [name for name in ALGORITHMS if name not in DEEP]
+POLICY_GRADIENTS = [name for name in DEEP if name != "dqn"]
 
 
 def small(name, **changes):
-    cls = ALGORITHMS[name]
-    net = dict(hidden_sizes=(8,), learning_rate=0.02) if hasattr(cls, "hidden_sizes") else {}
-    return cls(**net | SMALL[name] | changes)
+    net = dict(hidden_sizes=(8,), learning_rate=0.02) if name in DEEP else {}
+    return ALGORITHMS[name](**net | SMALL.get(name, dict(num_envs=2)) | changes)
 
 
 def keys(count, seed=0):

@@ -2,6 +2,7 @@
 
 import re
 import shlex
+import subprocess
 import sys
 from pathlib import Path
 
@@ -12,6 +13,7 @@ from jaxrl.core.settings import fields_of
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+EXAMPLES = sorted(set((ROOT / "examples").glob("*.py")) - {ROOT / "examples/common.py"})
 BLOCK = re.compile(r"^```(\w+)(?: title=(\S+))?\n(.*?)^```", re.DOTALL | re.MULTILINE)
 
 
@@ -38,3 +40,9 @@ def test_examples_run_and_links_lead_somewhere(page, cli, monkeypatch):
 def test_every_field_is_documented(name):
     text = "".join(page.read_text() for page in PAGES)
     assert [field for field in fields_of(ALGORITHMS[name]) if f"`{field}`" not in text] == []
+
+
+@pytest.mark.parametrize("script", EXAMPLES, ids=lambda script: script.name)
+def test_an_example_draws_its_picture(script, tmp_path):
+    subprocess.run([sys.executable, script, tmp_path / "plot.png"], check=True)
+    assert (tmp_path / "plot.png").read_bytes().startswith(b"\x89PNG")

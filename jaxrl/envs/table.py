@@ -13,7 +13,7 @@ from jaxrl.core.mdp import MDP
 from jaxrl.core.protocols import Environment, Outcome
 from jaxrl.core.spaces import Discrete, Spec
 from jaxrl.envs.grid import Grid
-from jaxrl.ops import sample_index
+from jaxrl.ops import lookup, sample_index
 
 MAX_TIME_LIMIT = 2_000_000_000
 
@@ -75,10 +75,13 @@ class TableEnv(TimedEnv):
         return jax.random.uniform(key, shape, jnp.float32)
 
     def step(self, state: Any, action: Array, noise: Array) -> tuple[Any, Outcome]:
-        (cell, time), mdp = state, jax.tree.map(jnp.asarray, self.mdp)
-        entry = cell, action, _draw(mdp.probabilities[cell, action], noise)
-        cell, time = mdp.next_states[entry], time + 1
-        outcome = Outcome(cell, mdp.rewards[entry], mdp.terminated[entry], time >= self.time_limit)
+        (cell, time), mdp = state, self.mdp
+        entry = cell, action, _draw(lookup(mdp.probabilities, cell, action), noise)
+        cell, reward, terminated = (
+            lookup(t, *entry) for t in (mdp.next_states, mdp.rewards, mdp.terminated)
+        )
+        time += 1
+        outcome = Outcome(cell, reward, terminated, time >= self.time_limit)
         return (cell, time), outcome
 
 

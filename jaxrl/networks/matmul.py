@@ -24,9 +24,10 @@ def _backward(saved: tuple[Array, Array], grads: Array) -> tuple[Array, Array]:
 
 def _transposed_first(inputs: Array, grads: Array) -> Array:
     # XLA would fold the transpose into the product, which then misses its fastest CPU kernel.
-    # The barrier keeps them apart, and the narrower operand is the one that is transposed.
-    barrier = jax.lax.optimization_barrier
-    if grads.shape[1] < inputs.shape[1]:
+    # The barrier keeps them apart. Transposing the gradients is less work for a narrow layer, but
+    # the result must then be transposed back, at several times the cost for each element.
+    barrier, (batch, m), n = jax.lax.optimization_barrier, inputs.shape, grads.shape[1]
+    if batch * n + 8 * m * n < batch * m:
         return barrier(barrier(grads.T) @ inputs).T
     return barrier(inputs.T) @ grads
 

@@ -23,7 +23,7 @@ from jaxrl.ops.normalization import Moments, RewardScale, standardize
 from jaxrl.ops.priorities import Priorities
 from jaxrl.ops.replay import Replay
 from jaxrl.ops.returns import discounted_returns, gae, n_step_returns, td_errors
-from jaxrl.ops.tables import action_probabilities, nudge
+from jaxrl.ops.tables import action_probabilities, lookup, nudge
 from jaxrl.ops.trust_region import conjugate_gradient, line_search
 
 __all__ = [
@@ -44,6 +44,7 @@ __all__ = [
     "gae",
     "kl_penalty_loss",
     "line_search",
+    "lookup",
     "mask_out",
     "minibatch_indices",
     "n_step_returns",

@@ -1,11 +1,14 @@
 """Distributions over actions. They sample from noise that is drawn beforehand, in bulk."""
 
+import itertools
 import math
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array
+
+_FEW = 16
 
 
 def pick(values: Array, index: Array) -> Array:
@@ -20,7 +23,10 @@ def mask_out(values: Array, mask: Array | None) -> Array:
 
 def sample_index(weights: Array, uniform: Array) -> Array:
     """Return an index into the last axis, drawn in proportion to `weights` by inverting the CDF."""
-    cumulative = weights.cumsum(-1)
+    if weights.shape[-1] <= _FEW:  # Plain additions fuse with their neighbours; `cumsum` does not.
+        cumulative = jnp.stack(list(itertools.accumulate(jnp.unstack(weights, axis=-1))), -1)
+    else:
+        cumulative = weights.cumsum(-1)
     reached = (cumulative > uniform[..., None] * cumulative[..., -1:]) & (weights > 0)
     # XLA computes an argmax once, but would copy an elementwise choice into each of its users.
     return reached.argmax(-1).astype(jnp.int32)

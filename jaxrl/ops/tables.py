@@ -10,6 +10,19 @@ from jax import Array
 from jaxrl.core.errors import JaxrlError
 
 
+def lookup(table: Array, *index: Array | int) -> Array:
+    """Return `table[index]` for indices that are in range. On a CPU, one flat index is quicker."""
+    rows = jnp.reshape(table, (-1, *table.shape[len(index) :]))
+    return rows.at[_flat(table, index)].get(mode="promise_in_bounds", wrap_negative_indices=False)
+
+
+def _flat(table: Array, index: tuple[Array | int, ...]) -> Any:
+    flat = index[0]
+    for size, i in zip(table.shape[1:], index[1:], strict=False):
+        flat = flat * size + i
+    return flat
+
+
 def nudge(
     table: Array, cells: tuple[Array, ...], targets: Array, rate: Any, where: Array | None = None
 ) -> tuple[Array, Array]:
@@ -22,13 +35,18 @@ def nudge(
     >>> nudge(jnp.zeros(2), (jnp.array([1, 1]),), jnp.array([2.0, 6.0]), 0.5)[0].tolist()
     [0.0, 2.0]
     """
-    values = table[cells]
+    values, flat = lookup(table, *cells), _flat(table, cells)
     where = jnp.ones(len(targets), bool) if where is None else where
     errors = steps = jnp.where(where, targets - values, 0)
     if len(targets) > 1:
-        alike = jnp.stack([index[:, None] == index for index in cells]).all(0) & where
+        alike = (flat[:, None] == flat) & where
         steps = jnp.where(alike, errors, 0).sum(1) / jnp.maximum(alike.sum(1), 1)
-    return table.at[cells].set(values + rate * steps), errors
+    moved = (
+        table.ravel()
+        .at[flat]
+        .set(values + rate * steps, mode="promise_in_bounds", wrap_negative_indices=False)
+    )
+    return moved.reshape(table.shape), errors
 
 
 def action_probabilities(

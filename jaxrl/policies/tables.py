@@ -7,7 +7,7 @@ from jax import Array
 
 from jaxrl.core.errors import JaxrlError
 from jaxrl.core.spaces import Discrete, Spec, split_mask
-from jaxrl.ops import Categorical, EpsilonGreedy, action_probabilities, mask_out
+from jaxrl.ops import Categorical, EpsilonGreedy, action_probabilities, lookup, mask_out
 from jaxrl.policies.policy import Policy
 from jaxrl.policies.storage import storable
 
@@ -34,7 +34,7 @@ class QTablePolicy(Policy):
     def row(self, obs: Any) -> Array:
         """Return the action values at `obs`, with forbidden actions masked out."""
         state, mask = split_mask(obs)
-        return mask_out(jnp.asarray(self.q_values)[state], mask)
+        return mask_out(lookup(self.q_values, state), mask)
 
     def distribution(self, obs: Any) -> EpsilonGreedy | Categorical:
         row, (_, mask) = self.row(obs), split_mask(obs)
@@ -66,8 +66,8 @@ class TablePolicy(Policy):
 
     def distribution(self, obs: Any) -> Categorical:
         state, mask = split_mask(obs)
-        chances = jnp.asarray(self.table)[state]
+        chances = lookup(self.table, state)
         return Categorical(mask_out(mask_out(jnp.log(chances), chances > 0), mask))
 
     def state_value(self, obs: Any) -> Array:
-        return jnp.asarray(self.values)[split_mask(obs)[0]]
+        return lookup(self.values, split_mask(obs)[0])

@@ -23,6 +23,7 @@ T = TypeVar("T")
 # Per agent, launching costs a/width and cache misses cost b × width × bytes an operation. Their sum
 # is least at √((a/b) / bytes). The optimum is broad: half or twice that width loses under 10%.
 _LAUNCH_OVER_CACHE_COST = 400_000
+_CACHED_BYTES = 12_288  # Results this small stay in the nearest cache, however wide the tile.
 _ASSUMED_TRIPS = 8  # For a loop whose length is only known when it runs.
 
 
@@ -37,7 +38,8 @@ class Tiling:
         width, workers = agents, machine.count_workers()
         if machine.on_cpu():
             operations, written = _work(program)
-            width = round(math.sqrt(_LAUNCH_OVER_CACHE_COST * operations / max(written, 1)))
+            size = max(written, 1) / max(operations, 1)
+            width = round(max(math.sqrt(_LAUNCH_OVER_CACHE_COST / size), _CACHED_BYTES / size))
         width = max(min(width, widest or agents), 1)
         count = _divide_up(agents, width * workers) * workers
         return cls(agents, _divide_up(agents, count))

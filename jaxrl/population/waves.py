@@ -77,7 +77,7 @@ class Population:
 
 def _latest_return(states: list[Progress]) -> float:
     """Return the mean return of the episodes that ended in the latest point that has any."""
-    totals = np.concatenate([np.array(state.totals["episode_return"]) for state in states])
+    totals = np.concatenate([np.stack(state.totals["episode_return"], -1) for state in states])
     totals = totals[np.isfinite(totals).all((1, 2))].sum(0)
     totals = totals[totals[:, 1] > 0]
     return float(totals[-1, 0] / totals[-1, 1]) if len(totals) else math.nan

@@ -48,7 +48,7 @@ class Progress(NamedTuple):
 
     key_data: Array
     agent: Agent
-    totals: dict[str, Array]  # Each [points, 2]: a metric's sum and its count.
+    totals: dict[str, Mean]  # Of each metric, at each point.
 
 
 class Loop(struct.PyTreeNode):
@@ -75,8 +75,7 @@ class Loop(struct.PyTreeNode):
         agent = Agent(self.algo.init(init_key, self.env.spec), episodes, jnp.uint32(0))
         noise = jax.eval_shape(lambda: trees.take(_draw(self.algo, self.env, key, 1), 0))
         _, sums = _iterate.eval_shape(self, agent, noise, jnp.uint32(0))
-        shape = (len(self.schedule.point_ends), 2)
-        totals = {name: jnp.zeros(shape, jnp.float32) for name in sums}
+        totals = jax.tree.map(lambda _: jnp.zeros(len(self.schedule.point_ends), jnp.float32), sums)
         return Progress(jax.random.key_data(loop_key), agent, totals)
 
     def advance(self, progress: Progress, first: Any, stop: Any) -> Progress:
@@ -89,7 +88,7 @@ class Loop(struct.PyTreeNode):
         learned = jax.tree.leaves(policy.replace(spec=None))
         finite = jnp.array([jnp.isfinite(leaf).all() for leaf in learned]).all()
         diverged = ~finite | (healthy < np.uint32(self.schedule.iterations))
-        metrics = {name: sums[:, 0] / sums[:, 1] for name, sums in progress.totals.items()}
+        metrics = {name: mean.total / mean.count for name, mean in progress.totals.items()}
         return Trained(policy, metrics, diverged, healthy, self.schedule)
 
     def _block(self, block: Array, progress: Progress) -> Progress:
@@ -106,7 +105,7 @@ class Loop(struct.PyTreeNode):
         count: Any = length
         if iterations % length:
             count = jnp.minimum(np.uint32(iterations) - first, length).astype(jnp.int32)
-        zeros = {name: jnp.zeros(2, jnp.float32) for name in progress.totals}
+        zeros = jax.tree.map(lambda _: jnp.float32(0), progress.totals)
         agent, sums = jax.lax.fori_loop(np.int32(0), count, iterate, (progress.agent, zeros))
         point = (block >= self.schedule.point_ends.astype(np.uint32)).sum()
         totals = jax.tree.map(lambda total, new: total.at[point].add(new), progress.totals, sums)
@@ -146,8 +145,8 @@ def _iterate(loop: Loop, agent: Agent, noise: Any, iteration: Array) -> tuple[Ag
     )
     state, learned = loop.algo.update(agent.state, batch, noise[1], clock)
     means = {n: m if isinstance(m, Mean) else Mean(m, 1) for n, m in {**ended, **learned}.items()}
-    sums = {name: jnp.array(mean, jnp.float32) for name, mean in means.items()}
-    finite = jnp.isfinite(sum(mean.total * 1.0 for mean in means.values()) + episodes.returns.sum())
+    sums = jax.tree.map(lambda x: jnp.asarray(x, jnp.float32), means)
+    finite = jnp.isfinite(sum(mean.total for mean in sums.values()) + episodes.returns.sum())
     healthy = agent.healthy_iterations + (finite & (agent.healthy_iterations == iteration))
     return Agent(state, episodes, healthy), sums
 

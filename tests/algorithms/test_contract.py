@@ -9,7 +9,7 @@ import jaxrl
 from jaxrl.algorithms import ALGORITHMS
 from jaxrl.core.settings import fields_of
 from jaxrl.training.loop import Loop
-from tests.helpers import assert_same_bits, keys, small
+from tests.helpers import VARIANTS, assert_same_bits, keys, small, watch
 
 pytestmark = pytest.mark.parametrize("name", ALGORITHMS)
 KEY = jax.random.key(0)
@@ -25,30 +25,45 @@ def test_state_keeps_its_shapes_and_dtypes(name):
     assert jax.eval_shape(loop.advance, first, np.uint32(0), np.uint32(1)) == first
 
 
-def test_every_float_takes_effect_under_one_trace(name):
-    algo, env, traces = small(name), lake(), []
+def idle_floats(algo):
+    """Return the floats that change nothing, checking that one trace serves all their values."""
+    env, traces = lake(), []
     floats = [n for n, field in fields_of(type(algo)).items() if field.type is float]
 
     @jax.jit
     @jax.vmap
-    def learn(factors):
+    def learn(values):
         traces.append(1)
-        changed = algo.replace(**{n: getattr(algo, n) * factors[i] for i, n in enumerate(floats)})
-        trained = jaxrl.train(changed, env, KEY, 2048)
+        trained = jaxrl.train(algo.replace(**values), env, KEY, 1024)
         return trained.policy.value(jnp.arange(16))
 
-    factors = np.ones((len(floats) + 1, len(floats)), np.float32)
-    np.fill_diagonal(factors, 0.001)
-    *changed, unchanged = learn(factors)
-    learn(factors / 2)
+    rows = np.arange(len(floats) + 1)
+    usual = {name: getattr(algo, name) for name in floats}
+    values = {n: np.where(rows == i, v / 1000 or 0.5, v) for i, (n, v) in enumerate(usual.items())}
+    *changed, unchanged = learn(values)
+    learn(jax.tree.map(np.flip, values))
     assert len(traces) == 1
-    assert [n for n, v in zip(floats, changed, strict=True) if (v == unchanged).all()] == []
+    return {n for n, v in zip(floats, changed, strict=True) if (v == unchanged).all()}
+
+
+def test_every_float_takes_effect_under_one_trace(name):
+    idle = idle_floats(small(name))
+    if name in VARIANTS:
+        idle &= idle_floats(small(name, **VARIANTS[name]))
+    assert idle == set()
+
+
+def test_forbidden_actions_are_never_taken(name):
+    def forbidden(state, batch, clock):
+        return ~jaxrl.ops.pick(batch.obs.mask, batch.action).astype(bool).all()
+
+    assert not watch(small(name), jaxrl.make("MaximizationBias"), 200, forbidden).any()
 
 
 def test_no_key_is_used_twice(name):
     with jax.debug_key_reuse(True):
         env = lake()
-        trained = jaxrl.train(small(name), env, jax.random.key(0), 6400)
+        trained = jaxrl.train(small(name, **VARIANTS.get(name, {})), env, jax.random.key(0), 6400)
         scores = jaxrl.evaluate(trained.policy, env, jax.random.key(1), greedy=False)
     assert np.isfinite(scores.returns).all()
 
@@ -64,6 +79,7 @@ def test_a_run_repeats_and_survives_its_folder(name, tmp_path):
     result.policy(2).save(tmp_path / "policy")
     policy = jaxrl.load_policy(tmp_path / "policy")
     assert_same_bits(policy.act(cells, KEY), result.policy(2).act(cells, KEY))
+    assert not result.diverged.any()
 
 
 def test_agents_under_vmap_are_independent(name):

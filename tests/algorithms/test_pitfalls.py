@@ -8,30 +8,40 @@ import pytest
 import jaxrl
 from jaxrl.core.protocols import Clock
 from tests import toys
-from tests.helpers import assert_same_bits, keys, small, train_many, values_at, watch
+from tests.helpers import (
+    DEEP,
+    POLICY_GRADIENTS,
+    assert_same_bits,
+    keys,
+    small,
+    train_many,
+    values_at,
+    watch,
+)
 
-deep = pytest.mark.parametrize("name", ["ppo", "dqn"])
+deep = pytest.mark.parametrize("name", DEEP)
 
 
-@deep
-@pytest.mark.parametrize("normalize", [False, True])
+@pytest.mark.parametrize(
+    "name, normalize", [(name, True) for name in DEEP] + [("ppo", False), ("dqn", False)]
+)
 def test_a_time_limit_is_not_an_ending(name, normalize):
     algo = small(name, gamma=0.9, normalize_rewards=normalize)
-    trained = train_many(algo, jaxrl.make(toys.Constant()), 16_000)
+    trained = train_many(algo, jaxrl.make(toys.Constant()), 32_000)
     np.testing.assert_allclose(values_at(trained, np.ones(1)), 10, atol=0.1)
     np.testing.assert_allclose(trained.metrics["episode_return"], 5)  # In the task's own units.
 
 
 @deep
 def test_the_bootstrap_uses_the_last_observation(name):
-    trained = train_many(small(name, gamma=0.9), jaxrl.make(toys.PoorStart()), 16_000)
+    trained = train_many(small(name, gamma=0.9), jaxrl.make(toys.PoorStart()), 32_000)
     np.testing.assert_allclose(values_at(trained, np.eye(2)), [[9, 10]] * 8, atol=0.15)
 
 
 @deep
 def test_terminating_at_the_time_limit_does_not_bootstrap(name):
     algo = small(name, gamma=0.9, activation="tanh")
-    trained = train_many(algo, jaxrl.make(toys.EndsAtLimit()), 16_000)
+    trained = train_many(algo, jaxrl.make(toys.EndsAtLimit()), 32_000)
     expected = [4.0951, 3.439, 2.71, 1.9, 1]
     np.testing.assert_allclose(values_at(trained, np.eye(6)[:5]), [expected] * 8, atol=0.1)
 
@@ -50,23 +60,29 @@ def test_odd_rewards_learn_as_floats_do(name):
     [
         small("ppo", num_envs=1, num_steps=1, num_minibatches=1),
         small("ppo"),
+        small("trpo", num_envs=1, num_steps=1, num_minibatches=1),
+        small("actor-critic", num_envs=1, num_steps=1),
+        small("reinforce", num_envs=1, num_steps=1),
         small("dqn", num_envs=1, batch_size=1, normalize_rewards=True),
     ],
-    ids=["minibatch of one", "constant advantages", "dqn"],
+    ids=["minibatch of one", "constant advantages", "trpo", "actor-critic", "reinforce", "dqn"],
 )
-@pytest.mark.parametrize("reward", [0.0, 1.0])
-def test_degenerate_batches_stay_finite(algo, reward):
-    trained = train_many(algo, jaxrl.make(toys.Constant(), reward=reward), 320)
+def test_degenerate_batches_stay_finite(algo):
+    env, key = jaxrl.make(toys.Constant()), jax.random.key(0)
+    trained = jax.vmap(lambda r: jaxrl.train(algo, env.with_params(reward=r), key, 320))(
+        jnp.arange(2.0)
+    )
     assert not trained.diverged.any()
     assert all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(trained.policy))
 
 
-def test_actions_stay_in_a_lopsided_box_and_reach_both_ends():
+@pytest.mark.parametrize("name", POLICY_GRADIENTS)
+def test_actions_stay_in_a_lopsided_box_and_reach_both_ends(name):
     env = jaxrl.make(toys.Corner())
-    actions = watch(small("ppo"), env, 20, lambda _, batch, __: batch.action, (8, 4, 2))
+    actions = watch(small(name), env, 20, lambda _, batch, __: batch.action, (8, 4, 2))
     assert actions.min((0, 1, 2)).tolist() == [0, -10]
     assert actions.max((0, 1, 2)).tolist() == [1, 30]
-    learned = jax.vmap(lambda p: p.act(np.ones(1)))(train_many(small("ppo"), env, 4000).policy)
+    learned = jax.vmap(lambda p: p.act(np.ones(1)))(train_many(small(name), env, 8000).policy)
     assert learned.tolist() == [[1, -10]] * 8
 
 

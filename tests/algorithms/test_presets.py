@@ -18,6 +18,13 @@ def run_preset(algorithm, env, seeds, **options):
         ("ppo", "Maze", 32, 0.9),
         ("dqn", "Maze", 32, 0.9),
         ("dqn", "CartPole-v1", 64, 0.8),
+        ("q-learning", "Maze", 256, 0.95),
+        ("double-q-learning", "Maze", 256, 0.95),
+        ("sarsa", "Maze", 256, 0.95),
+        ("monte-carlo-control", "Maze", 256, 0.8),
+        ("reinforce", "CartPole-v1", 32, 0.8),
+        ("actor-critic", "CartPole-v1", 32, 0.8),
+        ("trpo", "CartPole-v1", 32, 0.8),
     ],
 )
 def test_share_solved(algorithm, env, seeds, share):
@@ -34,3 +41,10 @@ def test_ppo_solves_cartpole_here_and_in_gymnasium(tmp_path):
             obs, _, terminated, truncated, _ = env.step(int(policy.act(obs)))
             lengths[-1], done = lengths[-1] + 1, terminated or truncated
     assert np.mean(np.array(lengths) >= 475) >= 0.9
+
+
+def test_reinforce_finds_the_corridors_best_coin():
+    result = run_preset("reinforce", "ShortCorridor", 32)
+    right = [result.policy(i).probabilities(0)[1] for i in range(32)]
+    assert np.median(right) == pytest.approx(2 - 2**0.5, abs=0.03)
+    assert result.returns.mean() == pytest.approx(-11.66, abs=1)

@@ -101,6 +101,14 @@ MISTAKES = {
     "train ppo --config absent.toml": "Cannot read absent.toml",
     "eval": "required: DIR",
     "eval absent": "not a run folder",
+    "solve CartPole-v1": "needs a finite MDP",
+    "solve Maze --gamma 2": "gamma must be between 0 and 1",
+    "solve ShortCorridor": "no grid",
+    "solve runs/absent": "not a run folder",
+    "train sarsa --env CartPole-v1": "needs discrete observations",
+    "train sarsa --env Maze --env-param slip=2": "slip must be between 0 and 1",
+    "train dqn --env Maze --env-param frame_stack=4": "needs array observations",
+    "train actor-critic --signal adv": "Did you mean advantage",
     "list Mase": "Did you mean Maze",
 }
 

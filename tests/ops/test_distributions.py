@@ -47,3 +47,22 @@ def test_every_epoch_uses_every_sample_once_and_in_a_new_order():
     epochs = np.asarray(indices).reshape(3000, 12)
     assert (np.sort(epochs) == np.arange(12)).all()
     np.testing.assert_allclose(shares(epochs[:, :4].ravel(), 12), 1 / 12, atol=0.01)
+
+
+def test_kl_divergences():
+    p, q = np.float32([[0.2, 0.8], [0.5, 0.5]])
+    assert ops.Categorical(np.log(p)).kl(ops.Categorical(np.log(q))) == pytest.approx(
+        stats.entropy(p, q), rel=1e-5
+    )
+    narrow, wide = (
+        ops.Gaussian(jnp.ones(1), jnp.zeros(1)),
+        ops.Gaussian(jnp.zeros(1), jnp.log(jnp.full(1, 2.0))),
+    )
+    assert narrow.kl(wide) == pytest.approx(np.log(2) + 2 / 8 - 0.5)
+
+
+def test_many_weights_are_sampled_like_few():
+    weights = jnp.arange(40.0) % 3
+    np.testing.assert_allclose(
+        shares(ops.sample_index(weights, EVENLY), 40), weights / 39, atol=1e-3
+    )

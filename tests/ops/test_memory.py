@@ -39,3 +39,16 @@ def test_reward_scale_is_the_size_of_the_return_within_episodes():
     tracker = ops.RewardScale.create(1).update(jnp.full((3, 1), 2.0), ended, gamma=0.5)
     assert tracker.scale == pytest.approx(np.sqrt((4 + 9 + 4) / 3))
     assert ops.RewardScale.create(1).update(jnp.zeros((3, 1)), ended, gamma=0.5).scale == 1
+
+
+@pytest.mark.parametrize("capacity", [5, 16, 17, 300])
+def test_priorities_are_drawn_in_proportion(capacity):
+    slots = jnp.array([0, 2, capacity - 1])
+    tree = ops.Priorities.create(capacity).set(slots, jnp.array([9.0, 3, 4]))
+    tree = tree.set(jnp.array([0, 0]), jnp.ones(2))
+    uniforms = np.random.default_rng(0).random((ops.Priorities.depth(capacity), 20_000), "float32")
+    drawn, weights = tree.draw(uniforms, correction=1.0)
+    assert set(drawn.tolist()) == set(slots.tolist()) and tree.highest == 9
+    np.testing.assert_allclose(np.bincount(drawn)[slots] / 20_000, [1 / 8, 3 / 8, 4 / 8], atol=0.01)
+    # Full correction makes every item count equally.
+    np.testing.assert_allclose(np.bincount(drawn, weights)[slots] / 20_000, 1 / 8, atol=0.01)

@@ -1,3 +1,4 @@
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -5,6 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from jaxrl import ops
+from jaxrl.core.protocols import Transition
 
 LENGTH = 7
 numbers = st.lists(st.integers(-20, 20), min_size=LENGTH, max_size=LENGTH).map(np.float32)
@@ -46,17 +48,22 @@ def test_gae_equals_a_plain_loop(rewards, values, next_values, terminated, trunc
     np.testing.assert_allclose(result, expected, atol=1e-4)
 
 
-@given(numbers, numbers, flags, flags, unit)
-def test_returns_equal_a_plain_loop(rewards, next_values, terminated, truncated, gamma):
+def plain_returns(rewards, next_values, terminated, truncated, gamma, n=LENGTH):
     expected = np.zeros(LENGTH)
     for start in range(LENGTH):
         for t in range(start, LENGTH):
             expected[start] += gamma ** (t - start) * rewards[t]
             if terminated[t]:
                 break
-            if truncated[t] or t == LENGTH - 1:
+            if truncated[t] or t in (LENGTH - 1, start + n - 1):
                 expected[start] += gamma ** (t - start + 1) * next_values[t]
                 break
+    return expected
+
+
+@given(numbers, numbers, flags, flags, unit)
+def test_returns_equal_a_plain_loop(rewards, next_values, terminated, truncated, gamma):
+    expected = plain_returns(rewards, next_values, terminated, truncated, gamma)
     result = ops.discounted_returns(rewards, next_values, terminated, truncated, gamma=gamma)
     np.testing.assert_allclose(result, expected, atol=1e-4)
 
@@ -77,3 +84,28 @@ def test_a_column_does_not_broadcast_against_a_row():
     row, ends = jnp.zeros(3), jnp.zeros(3, bool)
     with pytest.raises(AssertionError):
         ops.gae(row[:, None], row, row, ends, ends, gamma=1, gae_lambda=1)
+
+
+@given(numbers, numbers, flags, flags, unit, st.sampled_from([1, 3, 20]))
+def test_n_step_returns_equal_a_plain_loop(rewards, next_values, terminated, truncated, gamma, n):
+    result = ops.n_step_returns(rewards, next_values, terminated, truncated, gamma=gamma, n=n)
+    expected = plain_returns(rewards, next_values, terminated, truncated, gamma, n)
+    np.testing.assert_allclose(result, expected, atol=1e-4)
+
+
+@given(numbers, numbers, flags, flags, unit)
+def test_replays_n_step_targets_equal_a_plain_loop(
+    rewards, next_values, terminated, truncated, gamma
+):
+    """Two environments write in turn, and the ring wraps, so only the last five steps remain."""
+    ours = Transition(
+        np.arange(LENGTH), np.arange(LENGTH), rewards, next_values, terminated, truncated
+    )
+    replay = ops.Replay.create(jax.tree.map(lambda x: jnp.asarray(x[0]), ours), capacity=11)
+    for t in range(LENGTH):
+        replay = replay.add(jax.tree.map(lambda x, t=t: jnp.array([x[t], x[0]]), ours))
+    steps, discounts = replay.get_n_step(2 * jnp.arange(2, LENGTH) % 11, n=3, stride=2, gamma=gamma)
+    targets = steps.reward + discounts * steps.next_obs * ~steps.terminated
+    expected = plain_returns(rewards, next_values, terminated, truncated, gamma, 3)
+    assert steps.obs.tolist() == steps.action.tolist() == [2, 3, 4, 5, 6]
+    np.testing.assert_allclose(targets, expected[2:], atol=1e-4)
