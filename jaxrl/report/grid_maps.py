@@ -7,7 +7,7 @@ import numpy as np
 from jaxrl.core.errors import JaxrlError
 from jaxrl.envs.grid import Grid, cell_labels, characters
 from jaxrl.ops import action_probabilities
-from jaxrl.planning import policy_evaluation, table_of, value_iteration
+from jaxrl.planning import policy_evaluation, policy_iteration, table_of, value_iteration
 
 # Past this many rows or columns, numbers are too many to print and too small to draw.
 MAX_LABELLED = 40
@@ -30,8 +30,14 @@ class GridMap(NamedTuple):
         laid_out[is_open] = per_state
         return laid_out
 
+    @property
+    def value_labels(self) -> list[str]:
+        """Each state's value as text. Nobody ever stands on a cliff, so that has none."""
+        pairs = zip(cell_labels(self.grid), self.values, strict=True)
+        return ["" if label == "C" else format_value(value) for label, value in pairs]
+
     def value_text(self) -> str:
-        return _aligned(self.spread([format_value(value) for value in self.values], "#"))
+        return _aligned(self.spread([label or "C" for label in self.value_labels], "#"))
 
     def arrow_text(self) -> str:
         drawn = ["".join(np.array(list("↑→↓←"))[row]) for row in self.arrows]
@@ -45,7 +51,8 @@ def grid_maps(env: Any, gamma: float | None = None, policy: Any = None) -> list[
     if getattr(env, "grid", None) is None:
         raise JaxrlError(f"{getattr(env, 'name', 'An MDP')} has no grid to draw on.")
     gamma = default_gamma(env) if gamma is None else gamma
-    best = value_iteration(mdp, gamma)
+    # Undiscounted, sweeps take as many rounds as the longest path has steps.
+    best = (policy_iteration if gamma == 1 else value_iteration)(mdp, gamma)
     values, q_values = np.asarray(best.values), np.asarray(best.q_values)
     optimal = np.isclose(q_values, values[:, None], rtol=1e-6, atol=0) & np.isfinite(q_values)
     maps = [_map(f"Optimal, γ = {gamma:g}", env.grid, values, optimal)]

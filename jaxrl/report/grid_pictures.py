@@ -9,7 +9,7 @@ from matplotlib.colors import ListedColormap, Normalize
 from matplotlib.figure import Figure
 
 from jaxrl.envs.grid import MOVES, cell_labels, characters
-from jaxrl.report.grid_maps import GridMap, format_value
+from jaxrl.report.grid_maps import GridMap
 
 _WALL, _NO_VALUE = "#33363d", "#e3e3e3"
 _COLOURS = ListedColormap(colormaps["YlGnBu_r"](np.linspace(0.4, 1, 256)))  # Light enough for text.
@@ -30,7 +30,8 @@ def figure(maps: list[GridMap], values: bool = True, arrows: bool = True) -> Fig
     for layer, row in zip(layers, axes, strict=True):
         for grid_map, ax in zip(maps, row, strict=True):
             walls = characters(grid_map.grid) == "#"
-            shown = np.ma.masked_invalid(grid_map.spread(grid_map.values, np.nan))
+            shown = grid_map.spread(grid_map.values, np.nan)
+            shown[characters(grid_map.grid) == "C"] = np.nan
             ax.imshow(walls, cmap=ListedColormap([_NO_VALUE, _WALL]), vmin=0, vmax=1)
             image = ax.imshow(shown, cmap=_COLOURS, norm=scale, interpolation="nearest")
             ax.set(xticks=[], yticks=[], title=grid_map.title)
@@ -41,8 +42,8 @@ def figure(maps: list[GridMap], values: bool = True, arrows: bool = True) -> Fig
 
 def _write_values(ax: Axes, grid_map: GridMap, places: np.ndarray, cell: float) -> None:
     if grid_map.labelled:
-        for (row, column), value in zip(places, grid_map.values, strict=True):
-            ax.text(column, row, format_value(value), ha="center", va="center", size=17 * cell)
+        for (row, column), label in zip(places, grid_map.value_labels, strict=True):
+            ax.text(column, row, label, ha="center", va="center", size=17 * cell)
     _mark_cells(ax, grid_map, places, cell)
 
 
