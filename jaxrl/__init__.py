@@ -21,7 +21,7 @@ from jaxrl.envs import make
 from jaxrl.planning import policy_evaluation, policy_iteration, value_iteration
 from jaxrl.policies import Policy, load_policy
 from jaxrl.policies.storage import storable
-from jaxrl.population import Result, load, parallel, run
+from jaxrl.population import Interrupted, Result, load, parallel, run
 from jaxrl.presets import preset
 from jaxrl.report import draw
 from jaxrl.training import Trained, evaluate, record_episodes, train
@@ -35,6 +35,7 @@ __all__ = [
     "TRPO",
     "ActorCritic",
     "DoubleQLearning",
+    "Interrupted",
     "JaxrlError",
     "Masked",
     "MonteCarloControl",

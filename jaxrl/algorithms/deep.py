@@ -36,6 +36,18 @@ class DeepLearner(Learner):
     def policy(self, state: DeepState) -> Any:
         return state.policy
 
+    def adopt(self, state: State, policy: Any) -> State:
+        learned = {
+            name: getattr(policy, name)
+            for name in ("params", "observation_moments", "reward_scale")
+        }
+        rewards = state.rewards
+        if rewards is not None:
+            # The values are in the old units, so those count as 100,000 steps of evidence.
+            moments = Moments(jnp.float32(0), policy.reward_scale**2, jnp.float32(100_000))
+            rewards = rewards.replace(moments=moments)
+        return state.replace(policy=state.policy.replace(**learned), rewards=rewards)
+
     def build_network(self, spec: Spec, outputs: int, **options: Any) -> Network:
         space = spec.observation_space
         return Network(space, self.hidden_sizes, self.activation, outputs, **options)

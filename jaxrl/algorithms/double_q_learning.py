@@ -8,6 +8,7 @@ from jaxrl import ops
 from jaxrl.algorithms.tabular import Control, TableState
 from jaxrl.core.protocols import Clock, Transition
 from jaxrl.core.spaces import Spec, split_mask
+from jaxrl.policies import QTablePolicy
 
 
 class DoubleQLearning(Control):
@@ -21,6 +22,9 @@ class DoubleQLearning(Control):
     def init(self, key: Array, spec: Spec) -> TableState:
         policy = super().init(key, spec).policy
         return TableState(policy, memo=jnp.stack([policy.q_values] * 2))
+
+    def adopt(self, state: TableState, policy: QTablePolicy) -> TableState:
+        return super().adopt(state, policy)._replace(memo=jnp.stack([policy.q_values] * 2))
 
     def noise(self, key: Array, spec: Spec, iterations: int) -> tuple[Array, Array]:
         action_key, coin_key = jax.random.split(key)

@@ -1,5 +1,6 @@
 """Deep Q-learning."""
 
+import warnings
 from typing import Any, Self
 
 import jax
@@ -59,6 +60,8 @@ class DQN(EpsilonSchedule, DeepLearner):
 
     def prepare(self, spec: Spec, total_steps: int) -> Self:
         """Replay needs no room for more than will ever be collected."""
+        if total_steps < self.learning_starts:
+            warnings.warn("DQN will not learn: learning_starts is above total_steps.", stacklevel=4)
         return self.replace(buffer_size=min(self.buffer_size, max(total_steps, self.rollout_size)))
 
     def init(self, key: Array, spec: Spec) -> DQNState:
@@ -73,6 +76,9 @@ class DQN(EpsilonSchedule, DeepLearner):
             priorities=ops.Priorities.create(self.buffer_size) if self.prioritized else None,
             **self.state_fields(policy),
         )
+
+    def adopt(self, state: Any, policy: QPolicy) -> Any:
+        return super().adopt(state, policy).replace(target_params=policy.params)
 
     def noise(self, key: Array, spec: Spec, iterations: int) -> tuple[Array, Array]:
         action_key, replay_key = jax.random.split(key)

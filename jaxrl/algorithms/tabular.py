@@ -64,13 +64,16 @@ class Tabular(Learner):
 class Prediction(Tabular):
     """Estimates the state values of a given policy."""
 
-    target_policy: Any = None  # Actions, their probabilities, or a `Policy`. None is uniform.
+    target_policy: Any = setting(None, "An action, or probabilities, for each state. Else uniform.")
 
     def prepare(self, spec: Spec, total_steps: int) -> Self:
         return self.replace(target_policy=TablePolicy.create(self.target_policy, spec).table)
 
     def init(self, key: Array, spec: Spec) -> TableState:
         return TableState(TablePolicy.create(self.target_policy, spec, self.initial_value))
+
+    def adopt(self, state: TableState, policy: TablePolicy) -> TableState:
+        return state._replace(policy=state.policy.replace(values=policy.values))
 
 
 class Control(EpsilonSchedule, Tabular):
@@ -83,6 +86,9 @@ class Control(EpsilonSchedule, Tabular):
         q_values = jnp.full(table_shape(spec), self.initial_value, jnp.float32)
         temperature = jnp.float32(self.temperature) if self.exploration == "softmax" else None
         return TableState(QTablePolicy(spec, q_values, jnp.float32(self.epsilon_end), temperature))
+
+    def adopt(self, state: TableState, policy: QTablePolicy) -> TableState:
+        return state._replace(policy=state.policy.replace(q_values=policy.q_values))
 
     def behaviour(self, state: TableState, clock: Clock) -> QTablePolicy:
         return self.policy(state).replace(epsilon=self.epsilon(clock))

@@ -54,5 +54,6 @@ def main(argv: Sequence[str]) -> int:
     returns = np.where(result.diverged.ravel()[chosen], np.nan, returns)
     print(f"{config['algorithm']} from {result.out}, on {env.name}")
     agents = f"{count:,}" if agent is None else f"number {agent}, of {count:,}"
-    print_rows([("Agents", agents), *score_rows(returns, env.solved_return, episodes, greedy)])
+    threshold = result.solved_return if swept else env.solved_return
+    print_rows([("Agents", agents), *score_rows(returns, threshold, episodes, greedy)])
     return 0

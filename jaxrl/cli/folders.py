@@ -1,13 +1,12 @@
 """Where a command writes when it is not told."""
 
 import datetime
-import itertools
 import re
+import secrets
 from pathlib import Path
 
 
 def new_folder(title: str) -> Path:
-    """Return a path under runs/ that is not in use."""
-    stem = re.sub(r"[^\w.-]+", "-", f"{title}-{datetime.datetime.now():%Y%m%d-%H%M%S}")
-    names = itertools.chain([stem], (f"{stem}-{n}" for n in itertools.count(2)))
-    return next(path for name in names if not (path := Path("runs", name)).exists())
+    """Return a path under runs/ that is new, even to commands that start in the same second."""
+    name = f"{title}-{datetime.datetime.now():%Y%m%d-%H%M%S}-{secrets.token_hex(2)}"
+    return Path("runs", re.sub(r"[^\w.-]+", "-", name))

@@ -3,6 +3,8 @@
 import argparse
 import ast
 import contextlib
+import itertools
+import os
 import re
 from collections.abc import Mapping, Sequence
 from typing import Any, NoReturn
@@ -52,15 +54,18 @@ class Parser(argparse.ArgumentParser):
         self.add_argument(
             "--env-param",
             dest="env_params",
-            action="extend",
-            nargs="+",
+            action="append",
             metavar="NAME=VALUE",
-            help="Set a parameter of the environment. `jaxrl list ENV` shows them.",
+            help="Set a parameter of the environment; repeat for more. See `jaxrl list ENV`.",
         )
 
     def read(self, argv: Sequence[str]) -> dict[str, Any]:
         """Return the flags that were given, as text. `--num_envs` counts as `--num-envs`."""
         words = [re.sub(r"^--[\w-]+", lambda m: m[0].replace("_", "-"), word) for word in argv]
+        for i, (word, following) in enumerate(itertools.pairwise(words)):
+            action = self._option_string_actions.get(word)
+            if action and action.metavar == "BOOL" and os.path.exists(following):
+                words[i] += "=true"  # What follows is a folder, not this flag's value.
         given, extra = self.parse_known_args(words)
         for word in extra:
             if word.startswith("-"):
@@ -95,7 +100,7 @@ def typed(field: Field, value: Any) -> Any:
     if field.type == tuple[int, ...]:
         words = " ".join(map(str, value)) if isinstance(value, list) else str(value)
         return [literal(word) for word in re.findall(r"[^\s,()\[\]]+", words)]
-    return value if field.type is str else literal(value)
+    return str(value) if field.type is str and value is not None else literal(value)
 
 
 def assignment(text: str) -> tuple[str, Any]:
@@ -104,7 +109,12 @@ def assignment(text: str) -> tuple[str, Any]:
     if not equals:
         raise JaxrlError(f"Expected NAME=VALUE, not {text!r}.")
     name = name.strip().replace("-", "_")
-    return name, value if name in ("file", "layout") else literal(value)
+    return name, param_value(name, value)
+
+
+def param_value(name: str, value: Any) -> Any:
+    """Return an environment's parameter as what it spells. A maze's text stays text."""
+    return value if name in ("file", "layout") else literal(value)
 
 
 def show(value: Any) -> str:

@@ -7,12 +7,13 @@ from typing import Any, NamedTuple
 
 from jaxrl.algorithms import ALGORITHMS
 from jaxrl.cli.environments import build_env, is_users_own
-from jaxrl.cli.parsing import Parser, typed
+from jaxrl.cli.parsing import Parser, param_value, typed
 from jaxrl.core.errors import JaxrlError, match
 from jaxrl.core.files import read_text
 from jaxrl.core.protocols import Environment
 from jaxrl.core.settings import Field, fields_of
 from jaxrl.envs import canonical_id
+from jaxrl.policies import load_policy
 from jaxrl.presets import presets_of
 
 RUN_FIELDS = {
@@ -21,8 +22,12 @@ RUN_FIELDS = {
     "num_seeds": Field(int, 1, "How many independent agents to train."),
     "seed": Field(int, 0, "The seed that every agent's random numbers derive from."),
     "eval_episodes": Field(int, 32, "Episodes that score each final policy."),
-    "eval_greedy": Field(bool, True, "Score greedy actions, not sampled ones."),
+    "eval_greedy": Field(bool, None, "Score greedy actions (usual for control), not sampled ones."),
     "out": Field(str, None, "The run folder. By default, a new one under runs/."),
+    "overwrite": Field(bool, False, "Replace the run in that folder, instead of carrying it on."),
+    "checkpoint_seconds": Field(float, None, "Time between checkpoints. By default 60 or more."),
+    "max_memory": Field(str, None, "A cap such as 4GB. By default, what the machine has free."),
+    "initial_policy": Field(str, None, "A policy file whose weights every agent starts from."),
 }
 # With no algorithm named, the command runs the main job.
 MAIN_JOB: dict[str, Any] = {"algorithm": "ppo", "num_seeds": 1024}
@@ -52,9 +57,13 @@ def read_request(argv: Sequence[str], description: str | None) -> Request:
     if "env" in chosen and not is_users_own(env):
         env = canonical_id(env)
     preset = presets_of(algorithm).get(env)
-    algo_fields = {n: f for n, f in fields_of(ALGORITHMS[algorithm]).items() if f.help}
+    algo_fields = {n: f for n, f in fields_of(ALGORITHMS[algorithm]).items()}
 
     def spelt(name: str) -> str:
+        if isinstance(config[name], dict) and name != "env_params":
+            raise JaxrlError(
+                f"{first['config']} has a table [{name}]. The only one is [env_params]."
+            )
         names = [*RUN_FIELDS, *algo_fields, "algorithm", "env_params"]
         return match(f"{algorithm} setting in {first['config']}:", name, names)
 
@@ -72,6 +81,8 @@ def read_request(argv: Sequence[str], description: str | None) -> Request:
         **{name: typed(f, settings[name]) for name, f in algo_fields.items() if name in settings}
     )
     options = {n: typed(f, settings.get(n, f.default)) for n, f in RUN_FIELDS.items() if n != "env"}
+    if options["initial_policy"] is not None:
+        options["initial_policy"] = load_policy(options["initial_policy"])
     env_params = dict(defaults.get("env_params", {}))
     if flags.get("env_params", {}).keys() & {"file", "layout"}:
         env_params = {k: v for k, v in env_params.items() if k not in ("file", "layout")}
@@ -85,10 +96,13 @@ def read_config(path: str) -> dict[str, Any]:
         content = tomllib.loads(read_text(path))
     except tomllib.TOMLDecodeError as error:
         raise JaxrlError(f"{path} is not valid TOML: {error}.") from error
+    if not content:
+        raise JaxrlError(f"{path} holds no settings.")
     config = _normalized(content, path)
     params = config.get("env_params", {})
     if not isinstance(params, dict):
         raise JaxrlError(f"env_params in {path} must be a table: put [env_params] on its own line.")
+    params |= {name: param_value(name, value) for name, value in params.items()}
     if isinstance(params.get("file"), str):
         beside = Path(path).parent / params["file"]
         params["file"] = str(beside) if beside.exists() else params["file"]

@@ -37,6 +37,8 @@ def main(argv: Sequence[str]) -> int:
         result = load(task)
         agent = values.whole("agent", agent, 0, result.returns.size - 1)
         place = tuple(map(int, np.unravel_index(agent, result.returns.shape)))
+        if not result.config["env_is_built_in"]:
+            raise JaxrlError(f"This run used your own {result.config['env']}, which has no grid.")
         env, swept = env_of_run(result, None, params)
         env = env.with_params(**{name: column[agent] for name, column in swept.items()})
         point = {n: v[i] for (n, v), i in zip(result.config["sweep"].items(), place, strict=False)}

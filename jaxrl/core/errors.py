@@ -16,6 +16,10 @@ def unknown(kind: str, name: object, options: Iterable[str]) -> JaxrlError:
     near += [s for s in by_spelling if len(typed) > 2 and typed in s and s not in near]
     if near:
         hint = f"Did you mean {' or '.join(by_spelling[s] for s in near[:3])}?"
+    elif len(by_spelling) > 20:
+        hint = (
+            f"Choose from {len(by_spelling)}, such as {', '.join(list(by_spelling.values())[:8])}."
+        )
     elif by_spelling:
         hint = f"Choose from {', '.join(by_spelling.values())}."
     else:

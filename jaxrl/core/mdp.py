@@ -5,6 +5,7 @@ import operator
 from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import struct
@@ -58,6 +59,22 @@ class MDP(struct.PyTreeNode):
         dtypes = ("float32", "int32", "float32", "bool", "int32", "float32")
         return cls(*(array.astype(dtype) for array, dtype in zip(arrays, dtypes, strict=True)))
 
+    def check(self) -> None:
+        """Raise if the arrays are not a table of probabilities and states. Traced ones pass."""
+        tables = self.probabilities, self.next_states, self.rewards, self.terminated
+        if len({np.shape(table) for table in tables}) != 1 or np.ndim(self.rewards) != 3:
+            raise JaxrlError("An MDP's first four arrays must all be [states, actions, outcomes].")
+        if any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(self)):
+            return
+        for chances in map(np.asarray, (self.probabilities, self.start_probabilities)):
+            if not (chances.min() >= 0 and np.allclose(chances.sum(-1), 1, atol=1e-4)):
+                raise JaxrlError("An MDP's probabilities must be at least 0 and sum to 1.")
+        for states in map(np.asarray, (self.next_states, self.start_states)):
+            if states.dtype.kind not in "iu" or states.min() < 0 or states.max() >= self.num_states:
+                raise JaxrlError(
+                    f"An MDP's states must be integers from 0 to {self.num_states - 1}."
+                )
+
     @property
     def num_states(self) -> int:
         return self.probabilities.shape[-3]
@@ -71,9 +88,12 @@ class MDP(struct.PyTreeNode):
         """r(s, a), as [states, actions]."""
         return (self.probabilities * self.rewards).sum(-1)
 
-    def transition_probabilities(self) -> Array:
-        """Return p(s′ | s, a), as a dense [states, actions, states]."""
-        return self._by_next_state(self.probabilities)
+    def transition_probabilities(self, onward: bool = False) -> Array:
+        """Return p(s′ | s, a), as a dense [states, actions, states].
+
+        With `onward`, outcomes that terminate are left out, as the Bellman equations need.
+        """
+        return self._by_next_state(self.probabilities * ~(self.terminated & onward))
 
     def transition_rewards(self) -> Array:
         """Return r(s, a, s′), as a dense [states, actions, states]. It is 0 where p is."""

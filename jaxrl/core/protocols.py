@@ -73,7 +73,9 @@ class Algorithm(Protocol):
     [iterations, ...]. Drawing them in bulk is several times faster than a key at every step.
 
     Another optional method, `prepare(spec, total_steps)`, is called once before any tracing. It
-    raises if the task does not suit the method, and returns the algorithm to run.
+    raises if the task does not suit the method, and returns the algorithm to run. With
+    `adopt(state, policy)`, which returns the first state changed to hold what that policy has
+    learned, training can start from a saved policy.
     """
 
     @property

@@ -5,6 +5,7 @@ from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 T = TypeVar("T")
@@ -38,3 +39,29 @@ def count_bytes(tree: Any) -> int:
 def same_structure(a: Any, b: Any) -> bool:
     """Return whether two trees differ in nothing but their leaves."""
     return len({jax.tree.structure(a), jax.tree.structure(b)}) == 1
+
+
+def shapes_of(tree: Any) -> Any:
+    """Return a tree's shapes and dtypes, as JAX would trace them."""
+    types = jax.tree.map(jax.typeof, tree)
+    return jax.tree.map(
+        lambda t: jax.ShapeDtypeStruct(t.shape, t.dtype, weak_type=t.weak_type), types
+    )
+
+
+def is_key(leaf: Any) -> bool:
+    return jnp.issubdtype(leaf.dtype, jax.dtypes.prng_key)
+
+
+def to_host(tree: Any) -> Any:
+    """Return a tree as NumPy arrays, with each random key as its raw data."""
+    return jax.tree.map(lambda x: np.asarray(jax.random.key_data(x) if is_key(x) else x), tree)
+
+
+def with_keys(tree: Any, like: Any) -> Any:
+    """Undo `to_host` for the leaves that are keys in `like`."""
+
+    def wrap(data: Any, model: Any) -> Any:
+        return jax.random.wrap_key_data(data, dtype=model.dtype) if is_key(model) else data
+
+    return jax.tree.map(wrap, tree, like)

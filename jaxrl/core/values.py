@@ -24,7 +24,7 @@ def whole(name: str, value: Any, low: float = 1, high: float = math.inf) -> int:
 def real(name: str, value: Any, low: float = -math.inf, high: float = math.inf) -> Any:
     """Return `value` as a float. Arrays stay arrays, and traced values pass unchecked."""
     if isinstance(value, jax.core.Tracer):
-        return value.astype(float)
+        return value if value.dtype.kind == "f" else value.astype(np.float32)
     if isinstance(value, np.ndarray | jax.Array) and value.ndim:
         for element in np.unique(np.asarray(value)):
             real(name, element, low, high)
@@ -36,12 +36,31 @@ def real(name: str, value: Any, low: float = -math.inf, high: float = math.inf) 
     return float(value)
 
 
+def scalar(name: str, value: Any, low: float = -math.inf, high: float = math.inf) -> Any:
+    """Return `value` as one float, which may be traced."""
+    if getattr(value, "ndim", 0):
+        raise JaxrlError(f"{name} is an array. To try several values, use sweep= or jax.vmap.")
+    return real(name, value, low, high)
+
+
 def flag(name: str, value: Any) -> bool:
     """Return `value` as a bool."""
     value = _unwrap(value)
     if not isinstance(value, int) or value not in (0, 1):
         raise JaxrlError(f"{name} must be true or false, not {value!r}.")
     return bool(value)
+
+
+def key(key: Any) -> None:
+    """Raise unless this is one random key, typed or raw."""
+    typed = isinstance(key, jax.Array) and jax.dtypes.issubdtype(key.dtype, jax.dtypes.prng_key)
+    if not typed and getattr(key, "dtype", None) != np.uint32:
+        raise JaxrlError(f"key must be a JAX key, such as jax.random.key(0), not {key!r}.")
+    if key.ndim != (0 if typed else 1):
+        raise JaxrlError(
+            f"key must be one key, not an array of shape {key.shape}. For many, use "
+            "jaxrl.parallel or jax.vmap."
+        )
 
 
 def _unwrap(value: Any) -> Any:

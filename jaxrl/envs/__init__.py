@@ -6,7 +6,8 @@ from typing import Any
 from jaxrl.core.errors import JaxrlError, match
 from jaxrl.core.mdp import MDP
 from jaxrl.core.protocols import Environment
-from jaxrl.envs import gymnax_adapter, textbook
+from jaxrl.core.tracing import usual_rules
+from jaxrl.envs import gymnax_builders, textbook
 from jaxrl.envs.frame_stack import FrameStack
 from jaxrl.envs.maze import Maze
 from jaxrl.envs.table import TableEnv
@@ -25,7 +26,7 @@ _BUILT_IN: dict[str, Callable[..., Environment]] = {
 
 def environment_ids() -> list[str]:
     """Return every id that `make` takes."""
-    return [*_BUILT_IN, *gymnax_adapter.ids()]
+    return [*_BUILT_IN, *gymnax_builders.ids()]
 
 
 def canonical_id(name: str) -> str:
@@ -33,9 +34,14 @@ def canonical_id(name: str) -> str:
     try:
         return match("environment", name, _BUILT_IN)  # This spares importing gymnax.
     except JaxrlError:
+        if str(name).lower().endswith(".txt"):
+            raise JaxrlError(
+                f"To read a maze, use the id Maze with the parameter file={name}."
+            ) from None
         return match("environment", name, environment_ids())
 
 
+@usual_rules()
 def make(env: Any, /, *, frame_stack: int = 1, **params: Any) -> Environment:
     """Return an environment, given an id, a gymnax `Environment` or an `MDP`.
 
@@ -50,8 +56,9 @@ def make(env: Any, /, *, frame_stack: int = 1, **params: Any) -> Environment:
     if isinstance(env, Environment):
         return env.with_params(**params)
     if isinstance(env, MDP):
+        env.check()
         return TableEnv.create(env).with_params(**params)
     if not isinstance(env, str):
-        return gymnax_adapter.from_object(env, params)
+        return gymnax_builders.from_object(env, params)
     name = canonical_id(env)
-    return _BUILT_IN[name](**params) if name in _BUILT_IN else gymnax_adapter.from_id(name, params)
+    return _BUILT_IN[name](**params) if name in _BUILT_IN else gymnax_builders.from_id(name, params)

@@ -1,5 +1,6 @@
 """Tracing a gymnax environment to learn its shapes, and to explain what is wrong with it."""
 
+import dataclasses
 import functools
 import math
 import traceback
@@ -12,6 +13,21 @@ from jax import Array
 from jaxrl.core.errors import JaxrlError
 from jaxrl.core.spaces import Box, Discrete, Space
 from jaxrl.core.trees import same_structure
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Source:
+    """A gymnax object as a key for caches. The digest changes when a user edits the object."""
+
+    env: Any
+    params_class: type
+    digest: str = ""
+
+    def __hash__(self) -> int:
+        return hash((id(self.env), self.digest))
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Source) and self.env is other.env and self.digest == other.digest
 
 
 class Layout(NamedTuple):
@@ -28,23 +44,25 @@ class Layout(NamedTuple):
 
 def raw_reset(env: Any, key: Array, params: Any) -> tuple[Any, Any]:
     """Return the first state and observation."""
-    obs, state = (env.reset if _overrides(env, "reset") else env.reset_env)(key, params)
+    obs, state = (env.reset if overrides(env, "reset") else env.reset_env)(key, params)
     return state, obs
 
 
 def raw_step(env: Any, key: Array, state: Any, action: Array, params: Any) -> tuple[Any, ...]:
     """Return the state, the observation from before any reset, the reward, and both endings."""
-    if _overrides(env, "step"):
+    if overrides(env, "step"):
         _, state, reward, terminated, truncated, info = env.step(key, state, action, params)
         return state, info["final_observation"], reward, terminated, truncated
     # `step` would also compute a reset. The loop draws those in bulk.
     obs, state, reward, terminated, _ = env.step_env(key, state, action, params)
-    return state, obs, reward, terminated, env.is_truncated(state, params)
+    knows_time = hasattr(state, "time") or overrides(env, "is_truncated")
+    return state, obs, reward, terminated, knows_time and env.is_truncated(state, params)
 
 
 @functools.lru_cache(maxsize=256)
-def trace_layout(env: Any, params_class: type, statics: Any, structure: Any, shapes: Any) -> Layout:
+def trace_layout(source: Source, statics: Any, structure: Any, shapes: Any) -> Layout:
     """Return an environment's layout. Shapes come from what it returns, not what it declares."""
+    env, params_class = source.env, source.params_class
     spaces: list[Any] = []
 
     def episode(key: Array, leaves: Any) -> Any:
@@ -71,24 +89,25 @@ def trace_layout(env: Any, params_class: type, statics: Any, structure: Any, sha
             f"{env.name}'s observation is a {type(first_obs).__name__}. It must be one array."
         )
     obs_dtype = _agreed_dtypes(env, "observation", first_obs, obs)
+    obs_dtype = jnp.dtype("float32") if jnp.issubdtype(obs_dtype, jnp.floating) else obs_dtype
     actions, states = spaces
     observations = Discrete(states) if states else Box(obs.shape, obs_dtype.name)
     return Layout(observations, actions, _agreed_dtypes(env, "state", first_state, state))
 
 
-def _overrides(env: Any, method: str) -> bool:
+def overrides(env: Any, method: str) -> bool:
     from gymnax.environments.environment import Environment
 
     return getattr(type(env), method, None) is not getattr(Environment, method)
 
 
 def _as_dtype(leaf: Any, dtype: Any) -> Array:
-    return leaf if jnp.issubdtype(dtype, jax.dtypes.prng_key) else jnp.asarray(leaf, dtype)
+    return leaf if jnp.issubdtype(dtype, jax.dtypes.prng_key) else jnp.array(leaf, dtype)
 
 
 def _action_space(env: Any, params: Any) -> Space:
     space = env.action_space(params)
-    if hasattr(space, "n"):
+    if hasattr(space, "n") and int(space.n) > 0:
         return Discrete(int(space.n))
     if hasattr(space, "low") and jnp.issubdtype(space.dtype, jnp.floating):
         return Box((space.shape,) if isinstance(space.shape, int) else tuple(space.shape))

@@ -68,7 +68,7 @@ class Maze(TableEnv):
     def with_params(self, **params: Any) -> Self:
         if "slip" not in params:
             return super().with_params(**params)
-        slip = values.real("slip", params.pop("slip"), 0, 1)
+        slip = values.scalar("slip", params.pop("slip"), 0, 1)
         return super().with_params(**params).replace(slip=slip, mdp=_with_slip(self.mdp, slip))
 
 

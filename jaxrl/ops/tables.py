@@ -50,7 +50,7 @@ def nudge(
 
 
 def action_probabilities(
-    policy: Any, num_states: int, num_actions: int, greedy: bool = False
+    policy: Any, num_states: int, num_actions: int, greedy: bool | None = False
 ) -> Array:
     """Return π(a | s) as [states, actions].
 
@@ -71,9 +71,18 @@ def action_probabilities(
                 f"but the task has {num_states} states and {num_actions} actions."
             )
         states = np.arange(num_states) % observed  # A blind policy sees every state as 0.
+        greedy = policy.greedy_by_default if greedy is None else greedy
         policy = policy.act(states) if greedy else policy.probabilities(states)
-    table = policy if isinstance(policy, jax.core.Tracer) else np.asarray(policy)
-    known = not isinstance(table, jax.core.Tracer)
+    policy = getattr(policy, "policy", policy)  # Of a planner's `Solution`.
+    known = not any(isinstance(x, jax.core.Tracer) for x in jax.tree.leaves(policy))
+    try:
+        table: Any = np.asarray(policy) if known else jnp.asarray(policy)
+    except ValueError:
+        raise JaxrlError(
+            f"Expected a Policy or a table, not this {type(policy).__name__}."
+        ) from None
+    if table.shape == (1, num_actions):
+        table = table.repeat(num_states, 0)
     if table.shape == shape[:1] and jnp.issubdtype(table.dtype, jnp.integer):
         if known and not ((table >= 0) & (table < num_actions)).all():
             raise JaxrlError(f"A policy's actions must be from 0 to {num_actions - 1}.")

@@ -32,7 +32,7 @@ def line_search(
 
     def attempt(carry: tuple[Array, Array, Array]) -> Any:
         k, _, _ = carry
-        point = start + 0.7**k * step
+        point = start + 0.7 ** k.astype(step.dtype) * step
         return k + 1, point, acceptable(point)
 
     def searching(carry: tuple[Array, Array, Array]) -> Array:

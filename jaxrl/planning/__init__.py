@@ -24,15 +24,18 @@ class Solution(NamedTuple):
     values: Array  # [states]
     q_values: Array  # [states, actions]
     policy: Array  # [states]: the best action in each state, by these values.
+    best_actions: Array  # [states, actions]: true for that action and any that tie with it.
     converged: Array  # False if a limit cut the search short, or some value is not finite.
     iterations: Array
 
 
-def policy_evaluation(mdp: Any, policy: Any = None, *, gamma: Any, greedy: bool = True) -> Solution:
+def policy_evaluation(
+    mdp: Any, policy: Any = None, *, gamma: Any, greedy: bool | None = None
+) -> Solution:
     """Return the values v and q of a policy.
 
     `policy` is None for uniform, [states] actions, [states, actions] probabilities, or a trained
-    `Policy`, which acts greedily unless `greedy` is false.
+    `Policy`, which acts as in `evaluate`.
 
     >>> import jaxrl
     >>> policy_evaluation(jaxrl.make("SmallGridworld").mdp, gamma=1).values[:4].tolist()
@@ -68,6 +71,8 @@ def value_iteration(mdp: Any, gamma: Any, *, max_iterations: int | None = None) 
 def table_of(task: Any) -> MDP:
     """Return an MDP as it is, or the MDP of an environment that has one."""
     mdp = getattr(task, "mdp", task)
+    if isinstance(task, str):
+        raise JaxrlError(f"Expected an MDP or an environment. Pass jaxrl.make({task!r}).")
     if not isinstance(mdp, MDP):
         raise JaxrlError(
             f"Planning needs a finite MDP, and {getattr(task, 'name', repr(task))} is not one. Use "
@@ -82,8 +87,10 @@ def _on_host(solver: Callable[..., Any], task: Any, gamma: Any, *tables: Array) 
     mdp, gamma = table_of(task), values.real("gamma", gamma, 0, 1)
     if jnp.ndim(gamma) or mdp.probabilities.ndim != 3:
         raise JaxrlError("A planner takes one MDP and one gamma. For several, use jax.vmap.")
+    mdp.check()
     states, actions = mdp.num_states, mdp.num_actions
-    layout = ((states,), "f4"), ((states, actions), "f4"), ((states,), "i4"), ((), "?"), ((), "i4")
+    column, table = (states,), (states, actions)
+    layout = (column, "f4"), (table, "f4"), (column, "i4"), (table, "?"), ((), "?"), ((), "i4")
     shapes = Solution(*(jax.ShapeDtypeStruct(shape, dtype) for shape, dtype in layout))  # type: ignore[arg-type]
 
     def solve(*arguments: Any) -> Solution:

@@ -1,5 +1,8 @@
 """An MDP as sparse matrices, with the two Bellman operations: backing up, and solving."""
 
+import copy
+from typing import Self
+
 import numpy as np
 from scipy import sparse
 from scipy.sparse import csgraph, linalg
@@ -18,13 +21,27 @@ class Model:
         chances /= chances.sum(-1, keepdims=True)  # Three thirds in float32 are more than 1.
         self.num_states, self.num_actions, _ = chances.shape
         self.rewards = np.ascontiguousarray((chances * mdp.rewards).sum(-1).T)
-        self.may_end = ((chances > 0) & np.asarray(mdp.terminated, bool)).any(-1).T
+        self.endings = (chances * mdp.terminated).sum(-1).T  # The chance of terminating.
         s, a, k = np.nonzero((chances > 0) & np.logical_not(mdp.terminated))
         # Row a·states + s holds the chance of going on from (s, a) to each state.
         self.onward = sparse.csr_array(
             (chances[s, a, k], (a * self.num_states + s, mdp.next_states[s, a, k])),
             shape=(self.rewards.size, self.num_states),
         )
+
+    def centred(self, gamma: float) -> Self:
+        """Return a model with the same best actions, whose commonest reward c is 0.
+
+        Far from a goal, values crowd towards c / (1 − γ) until rounding hides which way is better.
+        Here every value is less by that much, so they shrink towards 0 and keep their digits.
+        """
+        if gamma > 0.9999:  # The offset would cost more digits than it saves.
+            return self
+        rewards, counts = np.unique(self.rewards.round(12), return_counts=True)
+        common, model = rewards[counts.argmax()], copy.copy(self)
+        excess = np.where(self.rewards.round(12) == common, 0, self.rewards - common)
+        model.rewards = excess - gamma * self.endings * common / (1 - gamma)
+        return model
 
     def expect(self, values: np.ndarray) -> np.ndarray:
         """Return Σ p(s′ | s, a) v(s′)."""
@@ -43,7 +60,7 @@ class Model:
         chain, rewards = mixing @ self.onward, (policy * self.rewards).sum(0)
         if gamma < 1:
             return _solve(chain, rewards, gamma)
-        return _total_rewards(chain, rewards, may_end=((policy > 0) & self.may_end).any(0))
+        return _total_rewards(chain, rewards, may_end=(policy * self.endings).any(0))
 
 
 def _solve(chain: sparse.csr_array, rewards: np.ndarray, gamma: float) -> np.ndarray:

@@ -21,6 +21,10 @@ class NeuralPolicy(Policy):
     observation_moments: Moments | None
     reward_scale: Array  # Networks estimate values in units of this.
 
+    @property
+    def is_stacked(self) -> bool:
+        return jnp.ndim(self.reward_scale) > 0
+
     def inputs(self, obs: Any) -> Any:
         """Return observations as the networks see them."""
         moments, (obs, _) = self.observation_moments, split_mask(obs)

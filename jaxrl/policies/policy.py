@@ -10,8 +10,10 @@ import numpy as np
 from flax import struct
 from jax import Array
 
+from jaxrl.core import values
 from jaxrl.core.errors import JaxrlError
 from jaxrl.core.spaces import Box, Discrete, Masked, Space, Spec, split_mask
+from jaxrl.core.tracing import usual_rules
 from jaxrl.policies import storage
 
 
@@ -30,6 +32,22 @@ class Policy(struct.PyTreeNode):
 
     spec: Spec
 
+    @property
+    def greedy_by_default(self) -> bool:
+        """Whether it is the greedy actions that this policy should be judged by."""
+        return True
+
+    @property
+    def is_stacked(self) -> bool:
+        """Whether the arrays hold many agents."""
+        return False
+
+    def check_single(self) -> None:
+        if self.is_stacked:
+            raise JaxrlError(
+                "These are many agents. Take one, as in result.policy(0), or use jax.vmap."
+            )
+
     def distribution(self, obs: Any) -> Any:
         """Return the distribution over actions. Continuous ones are in units of [-1, 1]."""
         raise NotImplementedError
@@ -40,6 +58,8 @@ class Policy(struct.PyTreeNode):
 
     def act(self, obs: Any, key: Array | None = None) -> Array:
         """Return the greedy action or, given a key, a sampled one, in the environment's units."""
+        if key is not None:
+            values.key(key)
         return _act(self, self._checked(obs), key)
 
     def step(self, memory: Any, obs: Any, key: Array | None = None) -> tuple[Array, Any]:
@@ -50,6 +70,7 @@ class Policy(struct.PyTreeNode):
         """Return the estimated discounted return from `obs`, in the environment's units."""
         return _value(self, self._checked(obs))
 
+    @usual_rules()
     def probabilities(self, obs: Any) -> Array:
         """Return the chance of each discrete action when sampling, as [..., actions]."""
         if not isinstance(self.spec.action_space, Discrete):
@@ -71,7 +92,11 @@ class Policy(struct.PyTreeNode):
         space, (obs, mask) = self.spec.observation_space, split_mask(obs)
         if self.spec.masked and mask is None:
             raise JaxrlError("This task masks actions. Pass jaxrl.Masked(obs, allowed_actions).")
-        obs = obs if isinstance(obs, jax.Array) else np.asarray(obs)
+        self.check_single()
+        try:
+            obs = obs if isinstance(obs, jax.Array) else np.asarray(obs)
+        except (ValueError, jax.errors.TracerArrayConversionError):
+            raise JaxrlError(f"An observation is one array, not {obs!r}.") from None
         if obs.shape[obs.ndim - len(space.shape) :] != space.shape:
             raise JaxrlError(
                 f"This policy takes observations of shape {space.shape}, after any batch axes, "
@@ -87,6 +112,7 @@ class Policy(struct.PyTreeNode):
 
 
 @jax.jit
+@usual_rules()
 def _act(policy: Policy, obs: Any, key: Array | None) -> Array:
     distribution = policy.distribution(obs)
     if key is None:
@@ -97,6 +123,7 @@ def _act(policy: Policy, obs: Any, key: Array | None) -> Array:
 
 
 @jax.jit
+@usual_rules()
 def _value(policy: Policy, obs: Any) -> Array:
     return policy.state_value(obs)
 

@@ -31,6 +31,10 @@ class QTablePolicy(Policy):
     epsilon: Any
     temperature: Any = None  # If set, sampling is a softmax of Q / temperature.
 
+    @property
+    def is_stacked(self) -> bool:
+        return self.q_values.ndim > 2
+
     def row(self, obs: Any) -> Array:
         """Return the action values at `obs`, with forbidden actions masked out."""
         state, mask = split_mask(obs)
@@ -56,6 +60,14 @@ class TablePolicy(Policy):
 
     table: Array  # [states, actions]
     values: Array  # [states]
+
+    @property
+    def greedy_by_default(self) -> bool:
+        return False  # The probabilities are the policy.
+
+    @property
+    def is_stacked(self) -> bool:
+        return self.values.ndim > 1
 
     @classmethod
     def create(cls, policy: Any, spec: Spec, value: Any = 0.0) -> Self:

@@ -1,13 +1,19 @@
 """The description of a run, as plain data."""
 
 import math
+import reprlib
 from typing import Any
 
 import jax
 import numpy as np
 
 from jaxrl.core.protocols import Algorithm, Environment
+from jaxrl.core.tracing import data_digest, env_digest
 from jaxrl.population import sweep
+from jaxrl.training.loop import Loop
+
+# These change the numbers that a seed gives.
+_JAX_SETTINGS = "jax_enable_x64", "jax_default_prng_impl", "jax_threefry_partitionable"
 
 
 def describe(algo: Algorithm, env: Environment, **settings: Any) -> dict[str, Any]:
@@ -21,8 +27,56 @@ def describe(algo: Algorithm, env: Environment, **settings: Any) -> dict[str, An
             "env_is_built_in": recipe is not None,
             "env_params": env.params if recipe is None else recipe,
             **settings,
+            "jax_settings": {name: jax.config.values[name] for name in _JAX_SETTINGS},
         }
     )
+
+
+def digests(loop: Loop) -> dict[str, str]:
+    """Return hashes of what the user supplied that the settings do not spell out.
+
+    jaxrl's own code is left out, so that an upgrade does not disown a folder.
+    """
+    found = {}
+    if loop.env.recipe is None:
+        found["environment"] = f"{env_digest(loop.env)} {data_digest(loop.env)}"
+    if not type(loop.algo).__module__.startswith("jaxrl."):
+        found["algorithm"] = loop.digest()
+    if arrays := [leaf for leaf in jax.tree.leaves(loop.algo) if np.ndim(leaf)]:
+        found["algorithm's arrays"] = data_digest(arrays)
+    if loop.initial_policy is not None:
+        found["initial_policy"] = data_digest(loop.initial_policy)
+    return found
+
+
+def differences(stored: dict[str, Any], asked: dict[str, Any]) -> list[str]:
+    """Return a phrase for each setting in which a stored run differs from the one asked for."""
+    for name in ("algorithm", "env"):  # Their other settings would differ too, to no purpose.
+        if stored[name] != asked[name]:
+            return [f"{name} ({stored[name]} there, {asked[name]} here)"]
+    there, here = _flat(stored), _flat(asked)
+    changed = [name for name in here | there if there.get(name) != here.get(name)]
+    # Changed settings change the digests too, so those are named only if nothing else is.
+    return [
+        f"{name} ({reprlib.repr(there.get(name))} there, {reprlib.repr(here.get(name))} here)"
+        for name in changed
+        if not name.startswith("digests.")
+    ] or [f"the {name[8:]} (edited since, or traced by another JAX)" for name in changed]
+
+
+def _flat(config: dict[str, Any]) -> dict[str, Any]:
+    flat = {}
+    for name, value in config.items():
+        if name == "sweep":
+            flat[name] = list(value.items())  # The order of the axes matters.
+        elif isinstance(value, dict):
+            prefix = {"hyperparameters": "", "jax_settings": "", "env_params": "env."}.get(
+                name, f"{name}."
+            )
+            flat |= {prefix + key: item for key, item in value.items()}
+        else:
+            flat[name] = value
+    return flat
 
 
 def _plain(value: Any) -> Any:

@@ -24,7 +24,7 @@ class Display:
         )
         self._task = self._bar.add_task(title, total=total_steps, status="compiling")
         self._total, self._steps, self._return = total_steps, 0, math.nan
-        self._began = time.perf_counter()
+        self._began, self._resumed = time.perf_counter(), 0
 
     def __enter__(self) -> Self:
         self._bar.start()
@@ -38,17 +38,19 @@ class Display:
     def visible(self) -> bool:
         return not self._bar.disable
 
-    def begin_training(self) -> None:
-        self._began = time.perf_counter()
+    def begin_training(self, steps_already_done: int) -> None:
+        self._began, self._resumed = time.perf_counter(), steps_already_done
+        self._bar.update(self._task, completed=steps_already_done)
 
     def advance(self, steps: int) -> None:
         self._steps += steps
         rate = self._steps / (time.perf_counter() - self._began)
-        left = datetime.timedelta(seconds=round((self._total - self._steps) / rate))
+        done = self._resumed + self._steps
+        left = datetime.timedelta(seconds=round((self._total - done) / rate))
         status = f"{_short(rate)} steps/s  {left} left"
         if not math.isnan(self._return):
             status += f"  return {self._return:.1f}"
-        self._bar.update(self._task, completed=self._steps, status=status)
+        self._bar.update(self._task, completed=done, status=status)
 
     def show_return(self, mean_return: float) -> None:
         self._return = mean_return

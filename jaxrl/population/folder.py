@@ -1,47 +1,130 @@
 """The run folder: what it holds, and how it is written and read."""
 
+import contextlib
 import json
 import os
+from fnmatch import fnmatch
 from importlib import metadata
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
+import filelock
 import numpy as np
 
 from jaxrl.core.errors import JaxrlError
 from jaxrl.core.files import check_format, read_text, write_atomically
 from jaxrl.policies import storage
+from jaxrl.population.checkpoints import Checkpoints
+from jaxrl.population.config import differences
 from jaxrl.population.result import Result
 
 FORMAT = 1
 CONFIG, METRICS, POLICIES = "config.json", "metrics.safetensors", "policies.safetensors"
 SUMMARY = "summary.json"  # Written last: a folder that has it is complete.
 
+_LOCK = ".jaxrl.lock"
+_PACKAGES = ("jaxrl", "jax", "flax", "optax", "gymnax")
 _ARRAYS = ("returns", "diverged_at", "metrics", "steps")
 _FACTS = ("solved_return", "device", "compile_seconds", "train_seconds", "eval_seconds")
 
 
-def claim(out: Path) -> None:
-    """Create the folder, or raise if it holds anything."""
-    try:
-        out.mkdir(parents=True, exist_ok=True)
-        entries = sorted(entry.name for entry in out.iterdir())
-    except OSError as error:
-        raise JaxrlError(f"Cannot use {out} as a run folder: {error.strerror}.") from error
-    if entries:
-        raise JaxrlError(f"{out} is not empty: it holds {entries[0]}. Choose another folder.")
+class Folder:
+    """A run folder that this process alone may write. Nothing in it changes until `begin`."""
+
+    def __init__(self, path: Path, config: dict[str, Any], overwrite: bool) -> None:
+        self.path, self.config, self.overwrite = path, config, overwrite
+        self.checkpoints = Checkpoints(path / "checkpoints")
+        self._lock = filelock.FileLock(path / _LOCK, blocking=False)
+
+    def __enter__(self) -> Self:
+        try:
+            self._was_there = self.path.exists()
+            self.path.mkdir(parents=True, exist_ok=True)
+            self._stored_config()  # Before the lock, whose file must not land in a foreign folder.
+            self._lock.acquire()
+        except filelock.Timeout:
+            raise JaxrlError(
+                f"Another process is writing {self.path}. Stop it, or choose another folder."
+            ) from None
+        except OSError as error:
+            raise JaxrlError(
+                f"Cannot use {self.path} as a run folder: {error.strerror}."
+            ) from error
+        return self
+
+    def __exit__(self, *_: Any) -> None:
+        if not (self.path / CONFIG).exists():  # The run never began, so it leaves nothing.
+            (self.path / _LOCK).unlink(missing_ok=True)
+            if not self._was_there:
+                with contextlib.suppress(OSError):
+                    self.path.rmdir()
+        self._lock.release()
+
+    def finished(self) -> Result | None:
+        """Return the stored result of this very run, if there is one. Raise for another run's."""
+        stored = self._stored_config()
+        if stored is None or self.overwrite:
+            return None
+        check_format(self.path, stored.pop("format"), FORMAT)
+        del stored["versions"], stored["tile_width"]
+        if changed := differences(stored, self.config):
+            raise JaxrlError(
+                f"{self.path} holds a run that differs in {', '.join(changed)}. Choose another "
+                "folder, or replace that run with --overwrite (overwrite=True in Python)."
+            )
+        if not (self.path / SUMMARY).exists():
+            return None
+        self.checkpoints.clear()  # Left if the process was killed just as it finished.
+        return load(self.path)
+
+    def stored_width(self) -> int | None:
+        """Return the tile width that this run began with. Another would round differently."""
+        stored = None if self.overwrite else self._stored_config()
+        return None if stored is None else stored["tile_width"]
+
+    def begin(self, tile_width: int) -> None:
+        """Make the folder this run's. Only files that jaxrl wrote are ever deleted."""
+        for file in self.path.iterdir():
+            if _is_partial(file.name):
+                file.unlink()
+        if self.overwrite and (self.path / CONFIG).exists():
+            # In this order, a kill at any point leaves the old run whole or plainly unfinished.
+            for name in (SUMMARY, METRICS, POLICIES):
+                (self.path / name).unlink(missing_ok=True)
+            self.checkpoints.clear()
+        if self.stored_width() != tile_width:
+            versions = {name: metadata.version(name) for name in _PACKAGES}
+            _write_json(
+                self.path / CONFIG,
+                {"format": FORMAT, "versions": versions, "tile_width": tile_width, **self.config},
+            )
+
+    def save(self, result: Result) -> None:
+        storage.write(self.path / METRICS, {name: getattr(result, name) for name in _ARRAYS})
+        storage.write(self.path / POLICIES, result.policies)
+        summary = {name: getattr(result, name) for name in ("steps_per_agent", *_FACTS)}
+        returns = np.where(np.isnan(result.returns), np.array(None), result.returns).tolist()
+        _write_json(self.path / SUMMARY, summary | {"returns": returns})
+        self.checkpoints.clear()
+
+    def _stored_config(self) -> dict[str, Any] | None:
+        """Return the config of the run that is here, or None if nothing is. Raise for all else."""
+        names = sorted(
+            p.name for p in self.path.iterdir() if p.name != _LOCK and not _is_partial(p.name)
+        )
+        if not names:
+            return None
+        with contextlib.suppress(ValueError, KeyError, TypeError):
+            stored = json.loads(read_text(self.path / CONFIG))
+            if "jaxrl" in stored["versions"] and "format" in stored:
+                return stored
+        raise JaxrlError(
+            f"{self.path} holds {names[0]}, and is not a jaxrl run folder. Choose another folder."
+        )
 
 
-def save(result: Result, out: Path) -> None:
-    versions = {
-        name: metadata.version(name) for name in ("jaxrl", "jax", "flax", "optax", "gymnax")
-    }
-    _write_json(out / CONFIG, {"format": FORMAT, "versions": versions, **result.config})
-    storage.write(out / METRICS, {name: getattr(result, name) for name in _ARRAYS})
-    storage.write(out / POLICIES, result.policies)
-    summary = {name: getattr(result, name) for name in ("steps_per_agent", *_FACTS)}
-    returns = np.where(np.isnan(result.returns), np.array(None), result.returns).tolist()
-    _write_json(out / SUMMARY, summary | {"returns": returns})
+def _is_partial(name: str) -> bool:
+    return any(fnmatch(name, f".{own}.*.partial") for own in (CONFIG, METRICS, POLICIES, SUMMARY))
 
 
 def load(path: str | os.PathLike[str]) -> Result:
@@ -52,8 +135,10 @@ def load(path: str | os.PathLike[str]) -> Result:
     try:
         config = json.loads(read_text(out / CONFIG))
         check_format(out, config.pop("format"), FORMAT)
-        del config["versions"]
-        summary = json.loads(read_text(out / SUMMARY))
+        del config["versions"], config["tile_width"]
+        if not (out / SUMMARY).exists():
+            raise JaxrlError(f"The run in {out} has not finished. Repeat it to carry it on.")
+        summary = json.loads((out / SUMMARY).read_bytes())
         facts = {name: summary[name] for name in _FACTS}
     except (json.JSONDecodeError, KeyError, TypeError) as error:
         raise JaxrlError(f"{out} is damaged, or is not a run folder ({error}).") from error

@@ -1,8 +1,10 @@
 """What this machine offers, and how to compile for it."""
 
+from pathlib import Path
 from typing import Any
 
 import jax
+import psutil
 
 
 def on_cpu() -> bool:
@@ -21,6 +23,27 @@ def device_name() -> str:
         cores = count_workers()
         return f"CPU, {cores} core{'s' * (cores > 1)}"
     return jax.local_devices()[0].device_kind
+
+
+def process_memory() -> int:
+    """Return what this process holds of the memory that agents live in."""
+    if on_cpu():
+        return psutil.Process().memory_info().rss
+    return _device_memory()["bytes_in_use"]
+
+
+def free_memory(cgroup: Path = Path("/sys/fs/cgroup")) -> int:
+    """Return how much more this process can take, within any container's limit."""
+    if not on_cpu():
+        return _device_memory()["bytes_limit"] - process_memory()
+    files = cgroup / "memory.max", cgroup / "memory/memory.limit_in_bytes"  # Versions 2 and 1.
+    limits = [file.read_text().strip() for file in files if file.is_file()]
+    rooms = [int(limit) - process_memory() for limit in limits if limit.isdigit()]
+    return min([psutil.virtual_memory().available, *rooms])
+
+
+def _device_memory() -> dict[str, int]:
+    return jax.local_devices()[0].memory_stats()
 
 
 def compiler_options() -> dict[str, Any]:

@@ -45,11 +45,12 @@ def parallel(function: Callable[..., T]) -> Callable[..., T]:
             return jax.vmap(single)((args, kwargs))  # Inside another transformation.
         tiling = Tiling.plan(len(leaves[0]), program.jaxpr)
         # Slicing and joining on the host compiles nothing.
-        hosted, rewrap = _unwrap_keys((args, kwargs))
-        inputs = [rewrap(trees.take(hosted, tiling.members(t))) for t in range(len(tiling))]
-        compiled = tiled.lower(inputs[0]).compile()
-        results = [_unwrap_keys(result) for result in in_threads(compiled, inputs)]
-        return results[0][1](jax.device_put(tiling.join([data for data, _ in results])))
+        hosted = trees.to_host((args, kwargs))
+        tiles = [trees.take(hosted, tiling.members(t)) for t in range(len(tiling))]
+        inputs = [trees.with_keys(tile, shapes) for tile in tiles]
+        results = list(in_threads(tiled.lower(inputs[0]).compile(), inputs))
+        joined = tiling.join([trees.to_host(result) for result in results])
+        return trees.with_keys(jax.device_put(joined), results[0])
 
     return mapped
 
@@ -59,23 +60,3 @@ def _jitted(function: Callable[..., Any]) -> tuple[Any, Any]:
     # The inner jit keeps the one trace that both planning and compiling need.
     single = jax.jit(lambda arguments: function(*arguments[0], **arguments[1]))
     return single, jax.jit(jax.vmap(single), compiler_options=machine.compiler_options())
-
-
-def _unwrap_keys(tree: Any) -> tuple[Any, Callable[[Any], Any]]:
-    """Return a tree as NumPy arrays, and the function that makes its keys keys again."""
-    leaves, structure = jax.tree.flatten(tree)
-    impls = [
-        jax.random.key_impl(x) if jnp.issubdtype(x.dtype, jax.dtypes.prng_key) else None
-        for x in leaves
-    ]
-    pairs = zip(leaves, impls, strict=True)
-    data = [np.asarray(x if impl is None else jax.random.key_data(x)) for x, impl in pairs]
-
-    def rewrap(data: list[Any]) -> Any:
-        leaves = [
-            x if impl is None else jax.random.wrap_key_data(x, impl=impl)
-            for x, impl in zip(data, impls, strict=True)
-        ]
-        return jax.tree.unflatten(structure, leaves)
-
-    return data, rewrap

@@ -1,7 +1,6 @@
 """The compiled stages that a tile of agents goes through."""
 
 import functools
-from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
@@ -9,6 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.extend.core import Jaxpr
 
 from jaxrl.population import machine, sweep
 from jaxrl.training import Trained, evaluate
@@ -33,9 +33,11 @@ class Scored(NamedTuple):
 
 
 class Programs(NamedTuple):
-    start: Callable[[Loop, Ticket], Progress]
-    advance: Callable[[Progress, Loop, Ticket, np.uint32, np.uint32], Progress]
-    score: Callable[[Progress, Loop, Ticket], Scored]
+    """The stages below, each compiled for one tile."""
+
+    start: Any
+    advance: Any
+    score: Any
 
 
 @jax.jit
@@ -46,6 +48,12 @@ def start(loop: Loop, ticket: Ticket) -> Progress:
 @jax.jit
 def advance(progress: Progress, loop: Loop, ticket: Ticket, first: Array, stop: Array) -> Progress:
     return sweep.apply(loop, ticket.point).advance(progress, first, stop)
+
+
+def outline(loop: Loop, ticket: Ticket) -> tuple[Progress, Jaxpr]:
+    """Return the shapes of one agent's state, and the program that trains it."""
+    state, block = start.eval_shape(loop, ticket), np.uint32(0)
+    return state, advance.trace(state, loop, ticket, block, block).jaxpr.jaxpr
 
 
 def score(progress: Progress, loop: Loop, ticket: Ticket, episodes: int, greedy: bool) -> Scored:

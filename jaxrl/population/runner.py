@@ -1,12 +1,11 @@
 """Training a population: every seed at every point of a sweep."""
 
-import dataclasses
+import contextlib
 import math
 import os
 import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
 
 import jax
 import numpy as np
@@ -14,10 +13,14 @@ import numpy as np
 from jaxrl.core import trees, values
 from jaxrl.core.errors import JaxrlError
 from jaxrl.core.protocols import Algorithm, Environment
-from jaxrl.policies import storage
-from jaxrl.population import folder, machine, programs
-from jaxrl.population.config import describe
+from jaxrl.core.tracing import usual_rules
+from jaxrl.policies import Policy, storage
+from jaxrl.population import machine, memory, programs
+from jaxrl.population.config import describe, digests
 from jaxrl.population.display import Display
+from jaxrl.population.folder import Folder
+from jaxrl.population.interrupts import StopRequest, deferred_signals
+from jaxrl.population.position import Position
 from jaxrl.population.programs import Ticket
 from jaxrl.population.result import Result
 from jaxrl.population.sweep import Sweep
@@ -29,6 +32,7 @@ from jaxrl.training.loop import Loop
 MAX_AGENTS = 10_000_000
 
 
+@usual_rules()
 def run(
     algo: Algorithm,
     env: Environment,
@@ -39,24 +43,44 @@ def run(
     sweep: Mapping[str, Sequence[float]] | None = None,
     out: str | os.PathLike[str] | None = None,
     eval_episodes: int = 32,
-    eval_greedy: bool = True,
+    eval_greedy: bool | None = None,
+    initial_policy: Policy | None = None,
+    overwrite: bool = False,
+    checkpoint_seconds: float | None = None,
+    max_memory: int | str | None = None,
     progress: bool = True,
 ) -> Result:
     """Return `num_seeds` trained and evaluated agents for each point of `sweep`.
 
     `sweep` maps floats of the algorithm, and `env.` parameters, to lists of values. All points
-    share the same seeds. With `out`, the result is also stored in that folder, for `load`.
+    share the same seeds. With `out`, the run is checkpointed and stored in that folder: repeating
+    the call carries it on, or returns its result. `max_memory` is in bytes, or text such as "4GB".
     """
     began = time.perf_counter()
     num_seeds = values.whole("num_seeds", num_seeds, 1, MAX_AGENTS)
     seed = values.whole("seed", seed, 0, 2**32 - 1)
-    eval_episodes = values.whole("eval_episodes", eval_episodes, 1, MAX_EPISODES)
-    eval_greedy = values.flag("eval_greedy", eval_greedy)
-    loop = Loop.create(algo, env, total_steps)
+    episodes = values.whole("eval_episodes", eval_episodes, 1, MAX_EPISODES)
+    overwrite = values.flag("overwrite", overwrite)
+    cap = None if max_memory is None else memory.parse_bytes(max_memory)
+    if checkpoint_seconds is not None:
+        checkpoint_seconds = values.real("checkpoint_seconds", checkpoint_seconds, 0)
+    if not isinstance(out, str | os.PathLike | None) or out == "":
+        raise JaxrlError(f"out must be the path of a folder, not {out!r}.")
+    loop = Loop.create(algo, env, total_steps, initial_policy)
     grid = Sweep.create(sweep, loop)
     shape = (*grid.shape, num_seeds)
     if (agents := math.prod(shape)) > MAX_AGENTS:
         raise JaxrlError(f"The run has {agents:,} agents. The limit is {MAX_AGENTS:,}.")
+    tickets = Ticket(np.full(agents, seed, np.uint32), *grid.columns(num_seeds))
+    first = trees.take(tickets, 0)
+    supplied = digests(loop)
+    # A user's class may have been edited since it was last compiled.
+    loop = jax.device_put(loop.replace(edition=supplied.get("algorithm", "")))
+    state, program = programs.outline(loop, first)
+    policy = jax.eval_shape(loop.finish, state).policy
+    greedy = (
+        policy.greedy_by_default if eval_greedy is None else values.flag("eval_greedy", eval_greedy)
+    )
     config = describe(
         algo,
         env,
@@ -64,47 +88,65 @@ def run(
         num_seeds=num_seeds,
         seed=seed,
         sweep=grid.axes,
-        eval_episodes=eval_episodes,
-        eval_greedy=eval_greedy,
+        eval_episodes=episodes,
+        eval_greedy=greedy,
+        digests=supplied,
     )
-    tickets = Ticket(np.full(agents, seed, np.uint32), *grid.columns(num_seeds))
-    loop, first, block = jax.device_put(loop), trees.take(tickets, 0), np.uint32(0)
-    state = programs.start.eval_shape(loop, first)
-    program = programs.advance.trace(state, loop, first, block, block).jaxpr.jaxpr
-    tiling = Tiling.plan(agents, program)
-    path = None if out is None else Path(out).expanduser()
-    if path is not None:
-        storage.check_storable(jax.eval_shape(algo.policy, state.agent.state))
-        folder.claim(path)
 
-    title = f"{config['algorithm']} on {env.name}"
-    with Display(title, agents * loop.schedule.total_steps, progress) as display:
-        tile = trees.take(tickets, tiling.members(0))
-        compiled = programs.compile_programs(loop, tile, eval_episodes, eval_greedy)
-        compile_seconds = time.perf_counter() - began
-        population = Population(loop, tickets, tiling, compiled, display)
-        scored = population.train(trees.count_bytes(state))
+    with contextlib.ExitStack() as stack:
+        folder, stop = None, StopRequest()
+        if out is not None:
+            storage.check_storable(policy)
+            folder = stack.enter_context(Folder(Path(out).expanduser(), config, overwrite))
+            if stored := folder.finished():
+                return stored
+            stop = stack.enter_context(deferred_signals())
+        title, steps = f"{config['algorithm']} on {env.name}", agents * loop.schedule.total_steps
+        display = stack.enter_context(Display(title, steps, progress))
 
-    trained, returns = jax.tree.map(lambda x: x.reshape(*shape, *x.shape[1:]), scored)
-    result = Result(
-        config=config,
-        returns=returns,
-        diverged_at=_diverged_at(trained),
-        metrics=trained.metrics,
-        steps=trained.steps,
-        policies=trained.policy,
-        solved_return=env.solved_return,
-        device=machine.device_name(),
-        compile_seconds=compile_seconds,
-        train_seconds=population.train_seconds,
-        eval_seconds=population.eval_seconds,
-    )
-    if path is not None:
-        folder.save(result, path)
-    return dataclasses.replace(result, out=path)
+        def compile_for(width: int) -> programs.Programs:
+            tile = trees.take(tickets, np.zeros(width, int))
+            return programs.compile_programs(loop, tile, episodes, greedy)
 
+        checkpoints = folder.checkpoints if folder else None
+        width = folder.stored_width() if folder else None
+        planner = memory.Planner(
+            loop, first, agents, memory.room_for_agents(cap), folder is not None
+        )
+        plan = planner.plan(
+            width or Tiling.plan(agents, program, memory.widest_tile(state)).width, compile_for
+        )
+        compile_seconds, position = time.perf_counter() - began, Position(plan.width)
+        if folder:
+            folder.begin(plan.width)
+            position = (
+                folder.checkpoints.restore(
+                    lambda arrays: Position.unpack(arrays, plan.programs, plan.width, plan.tiles)
+                )
+                or position
+            )
+        position.compile_seconds += compile_seconds
 
-def _diverged_at(trained: Any) -> np.ndarray:
-    schedule = trained.schedule
-    iterations = np.minimum(trained.healthy_iterations.astype(np.int64) + 1, schedule.iterations)
-    return np.where(trained.diverged, iterations * schedule.steps_per_iteration, -1)
+        population = Population(
+            loop, tickets, plan, position, display, checkpoints, checkpoint_seconds, stop
+        )
+        trained, returns = jax.tree.map(
+            lambda x: x.reshape(*shape, *x.shape[1:]), population.train()
+        )
+        result = Result(
+            config=config,
+            returns=returns,
+            diverged_at=trained.diverged_at,
+            metrics=trained.metrics,
+            steps=trained.steps,
+            policies=trained.policy,
+            solved_return=grid.solved_return(env),
+            device=machine.device_name(),
+            compile_seconds=position.compile_seconds,
+            train_seconds=position.train_seconds,
+            eval_seconds=position.eval_seconds,
+            out=folder.path if folder else None,
+        )
+        if folder:
+            folder.save(result)
+        return result

@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
 import jax
@@ -10,6 +10,7 @@ import numpy as np
 
 from jaxrl.core import trees, values
 from jaxrl.core.errors import JaxrlError, unknown
+from jaxrl.core.protocols import Environment
 from jaxrl.training.loop import Loop
 
 MAX_SWEEP_POINTS = 100_000
@@ -33,7 +34,8 @@ class Sweep:
                 raise unknown("name to sweep", name, current)
             if not _is_float(current[name]):
                 raise JaxrlError(f"Only floats can be swept, and {name} is {current[name]!r}.")
-            if isinstance(points, str) or not hasattr(points, "__len__") or len(points) == 0:
+            listed = isinstance(points, Sequence) or getattr(points, "ndim", 0) == 1
+            if isinstance(points, str) or not listed or len(points) == 0:
                 raise JaxrlError(f"The sweep over {name} needs a list of values, not {points!r}.")
         if (count := math.prod(map(len, axes.values()))) > MAX_SWEEP_POINTS:
             raise JaxrlError(f"The sweep has {count:,} points. The limit is {MAX_SWEEP_POINTS:,}.")
@@ -47,6 +49,12 @@ class Sweep:
     @property
     def shape(self) -> tuple[int, ...]:
         return tuple(map(len, self.axes.values()))
+
+    def solved_return(self, env: Environment) -> float | None:
+        """Return the task's threshold, unless it differs across the sweep."""
+        swept = {name[4:]: points for name, points in self.axes.items() if name.startswith("env.")}
+        ends = [env.with_params(**{n: end(v) for n, v in swept.items()}) for end in (min, max)]
+        return ends[0].solved_return if ends[0].solved_return == ends[1].solved_return else None
 
     def columns(self, num_seeds: int) -> tuple[np.ndarray, dict[str, np.ndarray]]:
         """Return each agent's index among the seeds, and its value of each swept name."""

@@ -59,9 +59,9 @@ class Tiling:
         return jax.tree.map(lambda *parts: np.concatenate(parts)[: self.agents], *tiles)
 
 
-def in_threads(function: Callable[[Any], T], items: Iterable[Any]) -> Iterator[T]:
-    """Yield `function(item)` for each item, in order, with every worker busy."""
-    with ThreadPoolExecutor(machine.count_workers()) as pool:
+def in_threads(function: Callable[[Any], T], items: Iterable[Any], workers: int = 0) -> Iterator[T]:
+    """Yield `function(item)` for each item, in order. By default every core works."""
+    with ThreadPoolExecutor(workers or machine.count_workers()) as pool:
         yield from pool.map(lambda item: jax.block_until_ready(function(item)), items)
 
 
@@ -69,17 +69,18 @@ def _divide_up(a: int, b: int) -> int:
     return -(-a // b)
 
 
+def subprograms(equation: Any) -> list[Jaxpr | ClosedJaxpr]:
+    """Return the bodies of a loop, a branch or a call."""
+    values = (value if isinstance(value, tuple) else [value] for value in equation.params.values())
+    return [part for parts in values for part in parts if isinstance(part, Jaxpr | ClosedJaxpr)]
+
+
 def _work(program: Jaxpr | ClosedJaxpr) -> tuple[float, float]:
     """Return roughly how many operations a program runs, and how many bytes they write."""
     operations = written = 0.0
     for equation in program.eqns:
         name = equation.primitive.name
-        inner = [
-            part
-            for value in equation.params.values()
-            for part in (value if isinstance(value, tuple) else [value])
-            if isinstance(part, Jaxpr | ClosedJaxpr)
-        ]
+        inner = subprograms(equation)
         if name.startswith("scatter") or name == "dynamic_update_slice":
             update = equation.invars[2 if name.startswith("scatter") else 1]  # Written in place.
             operations, written = operations + 1, written + count_bytes(update.aval)

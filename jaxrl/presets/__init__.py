@@ -27,7 +27,7 @@ def preset(algorithm: str, env: str) -> Preset:
     'PPO'
     """
     algorithm = match("algorithm", algorithm, ALGORITHMS)
-    presets = presets_of(algorithm)
+    presets, env = presets_of(algorithm), getattr(env, "name", env)
     try:
         settings = presets[match("environment", env, presets)]
     except JaxrlError:

@@ -7,7 +7,7 @@ import numpy as np
 from jaxrl.core.errors import JaxrlError
 from jaxrl.envs.grid import Grid, cell_labels, characters
 from jaxrl.ops import action_probabilities
-from jaxrl.planning import policy_evaluation, policy_iteration, table_of, value_iteration
+from jaxrl.planning import policy_evaluation, policy_iteration, table_of
 
 # Past this many rows or columns, numbers are too many to print and too small to draw.
 MAX_LABELLED = 40
@@ -51,22 +51,23 @@ def grid_maps(env: Any, gamma: float | None = None, policy: Any = None) -> list[
     if getattr(env, "grid", None) is None:
         raise JaxrlError(f"{getattr(env, 'name', 'An MDP')} has no grid to draw on.")
     gamma = default_gamma(env) if gamma is None else gamma
-    # Undiscounted, sweeps take as many rounds as the longest path has steps.
-    best = (policy_iteration if gamma == 1 else value_iteration)(mdp, gamma)
-    values, q_values = np.asarray(best.values), np.asarray(best.q_values)
-    optimal = np.isclose(q_values, values[:, None], rtol=1e-6, atol=0) & np.isfinite(q_values)
-    maps = [_map(f"Optimal, γ = {gamma:g}", env.grid, values, optimal)]
+    best = policy_iteration(mdp, gamma)
+    values = np.asarray(best.values)
+    optimal = best.best_actions & np.isfinite(values)[:, None]
+    maps = [_map(f"Optimal, γ = {gamma:g}", env.grid, values, np.asarray(optimal))]
     if policy is not None:
-        chosen = np.asarray(action_probabilities(policy, mdp.num_states, mdp.num_actions, True)) > 0
-        has_values = getattr(policy, "critic", True) is not None
-        states = np.arange(mdp.num_states)
-        own = (
-            policy.value(states)
-            if has_values
-            else policy_evaluation(mdp, policy, gamma=gamma).values
+        chances = np.asarray(action_probabilities(policy, mdp.num_states, mdp.num_actions, None))
+        if hasattr(policy, "value") and getattr(policy, "critic", True) is not None:
+            title, own = "The agent's estimate", policy.value(np.arange(mdp.num_states))
+        else:
+            title, own = (
+                "The policy's exact value",
+                policy_evaluation(mdp, chances, gamma=gamma).values,
+            )
+        likeliest = chances == chances.max(1, keepdims=True)
+        maps.append(
+            _map(title, env.grid, np.where(cell_labels(env.grid) == "G", 0, own), likeliest)
         )
-        title = "The agent's estimate" if has_values else "The agent's greedy policy"
-        maps.append(_map(title, env.grid, np.where(cell_labels(env.grid) == "G", 0, own), chosen))
     return maps
 
 

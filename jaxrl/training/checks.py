@@ -5,9 +5,12 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
+from jaxrl.core import values
 from jaxrl.core.errors import JaxrlError
 from jaxrl.core.protocols import Environment
 from jaxrl.core.settings import Settings, fields_of
+from jaxrl.networks import Network
+from jaxrl.policies import Policy
 
 _MEMBERS = ("num_envs", "num_steps", "init", "act", "update", "policy")
 
@@ -23,8 +26,8 @@ def check_algorithm(algo: Any) -> None:
     if jax.tree_util.all_leaves([algo]):
         raise JaxrlError(f"{type(algo).__name__} must be a pytree, such as a flax.struct class.")
     for name, field in fields_of(type(algo)).items() if isinstance(algo, Settings) else ():
-        if field.type is float and jnp.ndim(getattr(algo, name)):
-            raise JaxrlError(f"{name} is an array. To try several values, use sweep= or jax.vmap.")
+        if field.type is float:
+            values.scalar(name, getattr(algo, name))
 
 
 def check_environment(env: Any) -> None:
@@ -35,12 +38,37 @@ def check_environment(env: Any) -> None:
         )
 
 
-def check_key(key: Any) -> None:
-    typed = isinstance(key, jax.Array) and jnp.issubdtype(key.dtype, jax.dtypes.prng_key)
-    if not typed and getattr(key, "dtype", None) != jnp.uint32:
-        raise JaxrlError(f"key must be a JAX key, such as jax.random.key(0), not {key!r}.")
-    if key.ndim != (0 if typed else 1):
+def check_initial_policy(algo: Any, policy: Any) -> None:
+    if policy is not None and not isinstance(policy, Policy):
         raise JaxrlError(
-            f"key must be one key, not an array of shape {key.shape}. For many, use "
-            "jaxrl.parallel or jax.vmap."
+            f"initial_policy must be a Policy, not a {type(policy).__name__}. "
+            "Read a file with jaxrl.load_policy."
         )
+    if policy is not None and not hasattr(algo, "adopt"):
+        raise JaxrlError(f"{type(algo).__name__} has no `adopt`, so it cannot start from a policy.")
+
+
+def check_same_kind(given: Any, wanted: Any) -> None:
+    """Raise unless an initial policy is built like the one that the algorithm would start with."""
+    theirs, ours = _outline(given), _outline(wanted)
+    for name in ours | theirs:
+        if theirs.get(name) != ours.get(name):
+            raise JaxrlError(
+                f"initial_policy does not fit: its {name} is {theirs.get(name)}, but this "
+                f"algorithm's, on this environment, is {ours.get(name)}."
+            )
+
+
+def _outline(policy: Any) -> dict[str, Any]:
+    outline = {"class": type(policy).__name__}
+    outline |= {
+        name: str(getattr(policy.spec, name)) for name in ("observation_space", "action_space")
+    }
+    for field, network in vars(policy).items():
+        if isinstance(network, Network):
+            outline |= {n: getattr(network, n) for n in ("hidden_sizes", "activation", "dueling")}
+            outline[field] = "present"
+    if hasattr(policy, "params"):
+        outline["normalize_observations"] = str(policy.observation_moments is not None)
+        outline["weights' shape"] = jax.tree.map(jnp.shape, policy.params)
+    return outline

@@ -13,7 +13,7 @@ from jaxrl.core import trees, values
 from jaxrl.core.errors import JaxrlError
 from jaxrl.core.protocols import Algorithm, Clock, Environment, Metrics, Transition
 from jaxrl.core.spaces import Spec
-from jaxrl.training import checks
+from jaxrl.core.tracing import usual_rules
 from jaxrl.training.loop import Loop, algorithm_noise
 
 
@@ -25,6 +25,7 @@ class EpisodeRecord(NamedTuple):
     measures: Array
 
 
+@usual_rules()
 def record_episodes(
     algo: Algorithm,
     env: Environment,
@@ -37,7 +38,7 @@ def record_episodes(
 
     `measure(policy)` is taken after the update that follows each episode's end.
     """
-    checks.check_key(key)
+    values.key(key)
     loop = Loop.create(algo, env, total_steps)
     if algo.num_envs != 1:
         raise JaxrlError(f"Episodes have one order only if num_envs is 1, not {algo.num_envs}.")

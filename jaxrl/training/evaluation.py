@@ -11,10 +11,13 @@ from jax import Array
 from jaxrl.core import trees, values
 from jaxrl.core.errors import JaxrlError
 from jaxrl.core.protocols import Environment
+from jaxrl.core.tracing import usual_rules
 from jaxrl.policies import Policy, TablePolicy
 from jaxrl.training import checks, rollout
 
 MAX_EPISODES = 10_000_000
+# A time limit this long stands for none at all. Episodes are then scored on their first steps.
+NO_TIME_LIMIT, ENDLESS_STEPS = 100_000_000, 100_000
 
 
 class Evaluation(NamedTuple):
@@ -22,16 +25,22 @@ class Evaluation(NamedTuple):
     lengths: Array  # [episodes]
 
 
+@usual_rules()
 def evaluate(
-    policy: Policy | Array, env: Environment, key: Array, episodes: int = 32, greedy: bool = True
+    policy: Policy | Array,
+    env: Environment,
+    key: Array,
+    episodes: int = 32,
+    greedy: bool | None = None,
 ) -> Evaluation:
     """Return the outcome of `episodes` episodes, acting greedily or by sampling.
 
     Every episode runs to its own end, so short ones are not favoured. The function is pure.
     `policy` may also be a table of actions or of their probabilities, such as a planner's.
+    By default a learned policy acts greedily, and a given table of probabilities is sampled.
     """
     checks.check_environment(env)
-    checks.check_key(key)
+    values.key(key)
     if isinstance(policy, list | np.ndarray | jax.Array):
         policy = TablePolicy.create(policy, env.spec)
     if not isinstance(policy, Policy):
@@ -40,6 +49,8 @@ def evaluate(
         ours, theirs = getattr(policy.spec, space), getattr(env.spec, space)
         if str(ours) != str(theirs):
             raise JaxrlError(f"The policy's {space} is {ours}, but {env.name}'s is {theirs}.")
+    policy.check_single()
+    greedy = policy.greedy_by_default if greedy is None else greedy
     episodes = values.whole("episodes", episodes, 1, MAX_EPISODES)
     return _evaluate(policy, env, key, episodes, values.flag("greedy", greedy))
 
@@ -61,5 +72,6 @@ def _evaluate(policy: Policy, env: Environment, key: Array, count: int, greedy: 
 
     episodes = rollout.begin(env, jax.random.split(reset_key, count))
     start = jnp.int32(0), episodes, jnp.ones(count, bool)
-    _, episodes, _ = jax.lax.while_loop(lambda carry: carry[2].any(), step, start)
+    limit = env.max_steps_in_episode if env.max_steps_in_episode < NO_TIME_LIMIT else ENDLESS_STEPS
+    _, episodes, _ = jax.lax.while_loop(lambda c: c[2].any() & (c[0] < limit), step, start)
     return Evaluation(episodes.returns, episodes.lengths)

@@ -1,6 +1,6 @@
 """The training loop that every method shares: collect a rollout, update, repeat."""
 
-import functools
+import uuid
 from typing import Any, NamedTuple, Self
 
 import jax
@@ -12,6 +12,7 @@ from jax import Array
 from jaxrl.core import trees, values
 from jaxrl.core.protocols import Algorithm, Clock, Environment, Mean
 from jaxrl.core.spaces import Spec
+from jaxrl.core.tracing import program_digest, usual_rules
 from jaxrl.training import checks, rollout
 from jaxrl.training.schedule import Schedule
 
@@ -34,6 +35,13 @@ class Trained(struct.PyTreeNode):
     def steps_per_agent(self) -> int:
         return self.schedule.total_steps
 
+    @property
+    def diverged_at(self) -> np.ndarray:
+        """The step that ended the iteration in which the agent diverged, or -1."""
+        healthy = np.asarray(self.healthy_iterations, np.int64)
+        iterations = np.minimum(healthy + 1, self.schedule.iterations)
+        return np.where(self.diverged, iterations * self.schedule.steps_per_iteration, -1)
+
 
 class Agent(NamedTuple):
     """What changes from one iteration to the next."""
@@ -46,7 +54,7 @@ class Agent(NamedTuple):
 class Progress(NamedTuple):
     """Everything that training needs in order to go on after a block."""
 
-    key_data: Array
+    key: Array
     agent: Agent
     totals: dict[str, Mean]  # Of each metric, at each point.
 
@@ -57,26 +65,38 @@ class Loop(struct.PyTreeNode):
     algo: Algorithm
     env: Environment
     schedule: Schedule = struct.field(pytree_node=False)
+    initial_policy: Any = None
+    edition: str = struct.field(pytree_node=False, default="")  # Part of the key in jit's cache.
 
     @classmethod
-    def create(cls, algo: Algorithm, env: Environment, total_steps: int) -> Self:
+    def create(
+        cls, algo: Algorithm, env: Environment, total_steps: int, initial_policy: Any = None
+    ) -> Self:
         checks.check_algorithm(algo)
+        checks.check_initial_policy(algo, initial_policy)
         checks.check_environment(env)
         total_steps = values.whole("total_steps", total_steps)
         if hasattr(algo, "prepare"):
             algo = algo.prepare(env.spec, total_steps)
+        algo = jax.tree.map(_single_precision, algo)
         noise = jax.eval_shape(lambda: _draw(algo, env, jax.random.key(0), 1))
         size = trees.count_bytes(noise)
-        return cls(algo, env, Schedule.plan(total_steps, algo.num_envs, algo.num_steps, size))
+        schedule = Schedule.plan(total_steps, algo.num_envs, algo.num_steps, size)
+        return cls(algo, env, schedule, initial_policy)
 
     def start(self, key: Array) -> Progress:
-        init_key, reset_key, loop_key = jax.random.split(key, 3)
+        typed_key = key if trees.is_key(key) else jax.random.wrap_key_data(key)
+        init_key, reset_key, loop_key = jax.random.split(typed_key, 3)
         episodes = rollout.begin(self.env, jax.random.split(reset_key, self.algo.num_envs))
-        agent = Agent(self.algo.init(init_key, self.env.spec), episodes, jnp.uint32(0))
+        state = self.algo.init(init_key, self.env.spec)
+        if self.initial_policy is not None:
+            checks.check_same_kind(self.initial_policy, self.algo.policy(state))
+            state = self.algo.adopt(state, self.initial_policy)  # type: ignore[attr-defined]
+        agent = Agent(state, episodes, jnp.uint32(0))
         noise = jax.eval_shape(lambda: trees.take(_draw(self.algo, self.env, key, 1), 0))
         _, sums = _iterate.eval_shape(self, agent, noise, jnp.uint32(0))
         totals = jax.tree.map(lambda _: jnp.zeros(len(self.schedule.point_ends), jnp.float32), sums)
-        return Progress(jax.random.key_data(loop_key), agent, totals)
+        return Progress(loop_key, agent, totals)
 
     def advance(self, progress: Progress, first: Any, stop: Any) -> Progress:
         """Return `progress` after the blocks from `first` up to `stop`, both uint32."""
@@ -91,9 +111,14 @@ class Loop(struct.PyTreeNode):
         metrics = {name: mean.total / mean.count for name, mean in progress.totals.items()}
         return Trained(policy, metrics, diverged, healthy, self.schedule)
 
+    def digest(self) -> str:
+        """Return a hash of the whole training program, from a fresh trace."""
+        fresh = self.replace(edition=uuid.uuid4().hex)
+        return program_digest(_train, fresh, jax.eval_shape(jax.random.key, 0))
+
     def _block(self, block: Array, progress: Progress) -> Progress:
         length, iterations = self.schedule.block_length, self.schedule.iterations
-        key = jax.random.fold_in(jax.random.wrap_key_data(progress.key_data), block)
+        key = jax.random.fold_in(progress.key, block)
         noise = _draw(self.algo, self.env, key, length)
         first = block * length
 
@@ -109,13 +134,20 @@ class Loop(struct.PyTreeNode):
         agent, sums = jax.lax.fori_loop(np.int32(0), count, iterate, (progress.agent, zeros))
         point = (block >= self.schedule.point_ends.astype(np.uint32)).sum()
         totals = jax.tree.map(lambda total, new: total.at[point].add(new), progress.totals, sums)
-        return Progress(progress.key_data, agent, totals)
+        return Progress(progress.key, agent, totals)
+
+
+def _single_precision(leaf: Any) -> Any:
+    """Learners work in float32, whatever precision JAX or the environment is set to."""
+    if isinstance(leaf, float):
+        return np.float32(leaf)
+    return leaf.astype(np.float32) if getattr(leaf, "dtype", None) == np.float64 else leaf
 
 
 def _row(noise: Array, i: Array) -> Array:
     row = jax.lax.dynamic_index_in_dim(noise, i, keepdims=False, allow_negative_indices=False)
     # JAX's key-reuse check cannot tell that each row is taken once.
-    return jax.random.clone(row) if jnp.issubdtype(row.dtype, jax.dtypes.prng_key) else row
+    return jax.random.clone(row) if trees.is_key(row) else row
 
 
 def algorithm_noise(algo: Algorithm, key: Array, spec: Spec, iterations: int) -> tuple[Any, Any]:
@@ -127,7 +159,6 @@ def algorithm_noise(algo: Algorithm, key: Array, spec: Spec, iterations: int) ->
     return acting, jax.random.split(update_key, iterations)
 
 
-@functools.partial(jax.jit, static_argnames="iterations")
 def _draw(algo: Algorithm, env: Environment, key: Array, iterations: int) -> Any:
     """Return the random numbers of some iterations: for their rollouts, and for their updates."""
     algo_key, env_key = jax.random.split(key)
@@ -157,11 +188,15 @@ def _train(loop: Loop, key: Array) -> Trained:
     return loop.finish(loop.advance(loop.start(key), np.uint32(0), blocks))
 
 
-def train(algo: Algorithm, env: Environment, key: Array, total_steps: int) -> Trained:
+@usual_rules()
+def train(
+    algo: Algorithm, env: Environment, key: Array, total_steps: int, *, initial_policy: Any = None
+) -> Trained:
     """Return one agent, trained for `total_steps` steps over all its environments.
 
     The budget is rounded down to whole iterations. The function is pure: `jit` and `vmap` it over
-    keys, float hyperparameters and float parameters of the environment.
+    keys, float hyperparameters and float parameters of the environment. With `initial_policy`,
+    learning starts from that policy's weights, with a fresh optimiser and fresh schedules.
     """
-    checks.check_key(key)
-    return _train(Loop.create(algo, env, total_steps), key)
+    values.key(key)
+    return _train(Loop.create(algo, env, total_steps, initial_policy), key)

@@ -1,3 +1,4 @@
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -158,8 +159,17 @@ def test_slip_is_swept_and_agrees_with_the_planner():
     )
     assert jaxrl.value_iteration(env.with_params(slip=0.5), 1).values[0] == pytest.approx(-6)
     np.testing.assert_allclose(result.returns.mean(1), [-3, -6], atol=0.2)
+    assert result.solved is None  # The shortest path is no threshold once moves slip.
 
 
 def test_a_population_of_tables_does_not_depend_on_its_tiling():
     few, many = (jaxrl.run(jaxrl.SARSA(), jaxrl.make("Maze"), 3000, num_seeds=n) for n in (3, 1500))
     np.testing.assert_array_equal(few.policies.q_values, many.policies.q_values[:3])
+
+
+def test_prediction_is_scored_as_the_policy_that_it_was_given():
+    algo = jaxrl.TDPrediction(gamma=1, target_policy=[[0.5, 0.5]] * 5)
+    env = jaxrl.make("RandomWalk")
+    result = jaxrl.run(algo, env, 200, eval_episodes=4000)
+    assert not result.config["eval_greedy"] and result.returns[0] == pytest.approx(0.5, abs=0.03)
+    assert not jax.jit(lambda algo: jaxrl.train(algo, env, keys(1)[0], 200))(algo).diverged

@@ -43,7 +43,12 @@ def test_a_users_environment_is_named_again_and_never_imported_from_the_folder(c
 
 def test_the_command_fails_if_every_agent_diverges(cli):
     status, out, err = cli(f"train ppo --env tests.toys:Poisoned --env-param reward=-1 {QUICK}")
-    assert status == 1 and "Diverged   1 of 1" in out and "Every agent diverged" in err
+    assert (
+        status == 1
+        and "1 of 1" in out
+        and "agent 0 by step 1,024" in out
+        and "Every agent diverged" in err
+    )
 
 
 def test_later_settings_win(tmp_path):
@@ -109,6 +114,15 @@ MISTAKES = {
     "train sarsa --env Maze --env-param slip=2": "slip must be between 0 and 1",
     "train dqn --env Maze --env-param frame_stack=4": "needs array observations",
     "train actor-critic --signal adv": "Did you mean advantage",
+    "train ppo --max-memory 4": "Lower",
+    "train ppo --max-memory much": "size such as 4GB",
+    "train ppo --checkpoint-seconds soon": "must be a number",
+    "train ppo --initial-policy absent": "no file absent",
+    "train ppo --num-seeds 1e9": "10,000,000",
+    "train ppo --total-steps 1.5": "whole number",
+    "train ppo --hidden-sizes 64x64": "hidden_sizes must be a whole number",
+    "train ppo --env maze.txt": "file=maze.txt",
+    "train ppo --env Acrobot-v1 --env-param link_length_2=3": "never reads link_length_2",
     "list Mase": "Did you mean Maze",
 }
 
@@ -143,3 +157,34 @@ def test_importing_has_no_side_effects():
         "assert not {'gymnax', 'matplotlib'} & set(sys.modules)"
     )
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        '\ufeffenv = "maze"\r\ntotal_steps = 1e6  \r\n\r\n[env_params]\r\nslip = 0.5\r\n',
+        "\n\n  ENV = 'MAZE'\nTotal-Steps = 1_000_000\nenv_params.slip = 5e-1",
+        'env = "Maze"\rtotal_steps = "1000000"\renv-params = {slip = "0.5"}',
+    ],
+)
+def test_a_config_reads_the_same_however_it_was_saved(tmp_path, text):
+    (tmp_path / "run.toml").write_bytes(text.encode())
+    request = read_request(["dqn", "--config", str(tmp_path / "run.toml")], "")
+    assert (request.options["total_steps"], request.env.params["slip"]) == (10**6, 0.5)
+
+
+@pytest.mark.parametrize(
+    "content, words",
+    [
+        (b"gamma = 0.9\nenv = Maze", "line 2, column 7"),
+        (b"", "holds no settings"),
+        (b"gama = 0.9", "Did you mean gamma"),
+        (b"gamma = 0.9\nGamma = 0.8", "sets gamma twice"),
+        (b"[sweep]\ngamma = [1]", "table [sweep]"),
+        ("gamma = 1".encode("utf-16"), "not UTF-8"),
+    ],
+)
+def test_a_bad_config_is_explained(cli, content, words):
+    Path("run.toml").write_bytes(content)
+    status, _, err = cli("train --config run.toml")
+    assert status == 2 and words in err

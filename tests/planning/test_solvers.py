@@ -177,3 +177,23 @@ def test_expected_rewards():
 def test_a_mistake_is_named(call, words):
     with pytest.raises(jaxrl.JaxrlError, match=words):
         call()
+
+
+@planners
+@pytest.mark.parametrize("gamma", [0.2, 0.9])
+def test_the_policy_reaches_a_goal_so_far_that_values_look_flat(solve, gamma):
+    solution = solve(jaxrl.make("Maze", layout="G" + "." * 400 + "S"), gamma)
+    assert (solution.policy[1:] == 3).all() and solution.best_actions[1:].sum() == 401
+
+
+def test_sweeps_are_counted_and_a_limit_is_kept():
+    assert jaxrl.value_iteration(jaxrl.make("Maze"), 1).iterations == 25
+    assert jaxrl.value_iteration(MDP.from_table([[go(0, 1)]]), 1, max_iterations=100).values == 100
+
+
+def test_onward_probabilities_satisfy_the_bellman_equation():
+    mdp = jaxrl.make("RandomWalk").mdp
+    chain, rewards = mdp.transition_probabilities(onward=True).mean(1), mdp.expected_rewards.mean(1)
+    np.testing.assert_allclose(
+        np.linalg.solve(np.eye(5) - chain, rewards), np.arange(1, 6) / 6, rtol=1e-5
+    )

@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 
 import jaxrl
-from jaxrl.population import waves
 from tests import toys
 from tests.helpers import assert_same_bits, small
 
@@ -34,14 +33,7 @@ def test_an_agent_depends_on_the_seed_and_its_index_alone():
     assert (few != first_returns(num_seeds=3, seed=1)).any()
 
 
-def test_waves_give_the_same_bits(monkeypatch):
-    arguments = small("dqn"), jaxrl.make("CartPole-v1"), 400
-    whole = jaxrl.run(*arguments, num_seeds=301)
-    monkeypatch.setattr(waves, "_WAVE_BYTES", 1)
-    assert_same_bits(jaxrl.run(*arguments, num_seeds=301).policies, whole.policies)
-
-
-@pytest.mark.parametrize("name, step", [("ppo", 32), ("dqn", 12)])
+@pytest.mark.parametrize("name, step", [("ppo", 32), ("dqn", 12), ("reinforce", 32), ("trpo", 32)])
 def test_a_diverged_agent_is_reported_and_harms_no_other(name, step, tmp_path):
     env = jaxrl.make(toys.Poisoned())
     sick = jaxrl.run(small(name), env, 320, sweep={"env.reward": [1, -1, 2, 3]}, out=tmp_path)
@@ -68,6 +60,11 @@ def test_a_diverged_agent_is_reported_and_harms_no_other(name, step, tmp_path):
         (dict(sweep={"gamma": [1] * 999, "clip_eps": [1] * 999}), "limit is 100,000"),
         (dict(num_seeds=0), "num_seeds must be"),
         (dict(num_seeds=10**9), "10,000,000"),
+        (dict(max_memory="lots"), "size such as 4GB"),
+        (dict(checkpoint_seconds=-1), "checkpoint_seconds must be"),
+        (dict(initial_policy="agent.safetensors"), "load_policy"),
+        (dict(sweep={"env.total_mass": [1.0]}), "Unknown name to sweep"),
+        (dict(sweep={"gamma": np.eye(2)}), "needs a list"),
         (dict(seed=-1), "seed must be"),
         (dict(eval_episodes=0), "eval_episodes must be"),
     ],
@@ -82,5 +79,5 @@ def test_other_files_are_never_overwritten(tmp_path):
     (tmp_path / "config.json").write_text("mine")
     for out in (tmp_path, tmp_path / "config.json"):
         with pytest.raises(jaxrl.JaxrlError, match=r"config\.json"):
-            jaxrl.run(small("ppo"), jaxrl.make("Maze"), 64, out=out)
+            jaxrl.run(small("ppo"), jaxrl.make("Maze"), 64, out=out, overwrite=True)
     assert [(p.name, p.read_text()) for p in tmp_path.iterdir()] == [("config.json", "mine")]

@@ -1,0 +1,64 @@
+"""Tracing under known rules, and telling whether two programs are the same."""
+
+import contextlib
+import hashlib
+import re
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import jax
+import numpy as np
+from jax.interpreters.partial_eval import dce_jaxpr
+
+from jaxrl.core.protocols import Environment
+from jaxrl.core.trees import shapes_of
+
+
+@contextlib.contextmanager
+def usual_rules() -> Iterator[None]:
+    """Broadcast and promote as NumPy does, even if the user has made JAX stricter."""
+    with jax.numpy_rank_promotion("allow"), jax.numpy_dtype_promotion("standard"):
+        yield
+
+
+def program_digest(function: Callable[..., Any], *args: Any) -> str:
+    """Return a hash of what `function` computes, constants included and dead code left out."""
+    traced = jax.jit(lambda *inputs: function(*inputs)).trace(*args)
+    text = traced.lower(lowering_platforms=("cpu",)).as_text()
+    return hashlib.sha256(re.sub(r"@\w+", "@", text).encode()).hexdigest()[:32]
+
+
+def data_digest(tree: Any) -> str:
+    """Return a hash of a tree's values."""
+    digest = hashlib.sha256()
+    for leaf in jax.tree.leaves(tree):
+        digest.update(str(np.shape(leaf)).encode() + np.asarray(leaf).tobytes())
+    return digest.hexdigest()[:32]
+
+
+def env_digest(env: Environment) -> str:
+    """Return a hash of an environment's code, whatever values its leaves have."""
+    program = program_digest(_play, *_play_arguments(env))
+    return f"{program} {env.spec.observation_space} {env.spec.action_space}"
+
+
+def leaves_read(env: Environment) -> Any:
+    """Return a tree like `env`, saying of each leaf whether anything that agents see reads it."""
+    program = jax.make_jaxpr(_play)(*_play_arguments(env)).jaxpr
+    _, used = dce_jaxpr(program, [True] * len(program.outvars))
+    return jax.tree.unflatten(jax.tree.structure(env), used[:-2])
+
+
+def _play(env: Environment, key: jax.Array, actions: jax.Array) -> Any:
+    """Return all that an agent could ever learn of an environment."""
+    reset_key, step_key = jax.random.split(key)
+    state, obs = env.reset(reset_key)
+    steps = actions, env.noise(step_key, actions.shape[:1])
+    outcomes = jax.lax.scan(lambda s, x: env.step(s, *x), state, steps)[1]
+    return obs, outcomes, env.spec.action_space
+
+
+def _play_arguments(env: Environment) -> tuple[Any, ...]:
+    space = env.spec.action_space
+    actions = jax.ShapeDtypeStruct((2, *space.shape), space.dtype)
+    return shapes_of(env), jax.eval_shape(jax.random.key, 0), actions

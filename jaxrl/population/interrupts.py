@@ -1,0 +1,43 @@
+"""Turning Ctrl-C and SIGTERM into a request to save and stop."""
+
+import contextlib
+import dataclasses
+import signal
+import threading
+from collections.abc import Iterator
+from typing import Any
+
+
+class Interrupted(KeyboardInterrupt):
+    """A run with a folder was stopped by a signal."""
+
+    def __init__(self, saved: str, signal: int) -> None:
+        super().__init__(f"{saved} Repeat the call, without overwrite, to go on.")
+        self.saved, self.signal = saved, signal
+
+
+@dataclasses.dataclass
+class StopRequest:
+    signal: int = 0  # The one that arrived, if any has.
+
+
+@contextlib.contextmanager
+def deferred_signals() -> Iterator[StopRequest]:
+    """Note the first SIGINT or SIGTERM instead of acting on it. A second one acts at once."""
+    request = StopRequest()
+    handlers: dict[int, Any] = {}
+
+    def restore() -> None:
+        for number, handler in handlers.items():
+            signal.signal(number, handler or signal.SIG_DFL)
+
+    def note(number: int, _: Any) -> None:
+        request.signal = number
+        restore()
+
+    if threading.current_thread() is threading.main_thread():  # No other may handle signals.
+        handlers.update({n: signal.signal(n, note) for n in (signal.SIGINT, signal.SIGTERM)})
+    try:
+        yield request
+    finally:
+        restore()
