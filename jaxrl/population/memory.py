@@ -75,8 +75,8 @@ class Planner:
         """Return the plan with tiles of `width` if they fit. Narrower ones round differently."""
         shapes, _ = programs.outline(self.loop, self.ticket)
         state = count_bytes(shapes)
-        # A checkpoint is a second copy of a wave, made while the first is held.
-        held = state * (2 if self.checkpointed else 1)
+        # A checkpoint gathers a copy of the wave, and Orbax buffers another as it writes.
+        held = state * (3 if self.checkpointed else 1)
         if held > self.room:
             raise self._too_large(held)
         # Results pile up on the host, and joining or saving them makes a copy.

@@ -23,7 +23,7 @@ T = TypeVar("T")
 # Per agent, launching costs a/width and cache misses cost b × width × bytes an operation. Their sum
 # is least at √((a/b) / bytes). The optimum is broad: half or twice that width loses under 10%.
 _LAUNCH_OVER_CACHE_COST = 400_000
-_CACHED_BYTES = 12_288  # Results this small stay in the nearest cache, however wide the tile.
+_CACHED_BYTES = 24_576  # Results this small stay in the nearest cache, however wide the tile.
 _ASSUMED_TRIPS = 8  # For a loop whose length is only known when it runs.
 
 
@@ -34,15 +34,18 @@ class Tiling:
 
     @classmethod
     def plan(cls, agents: int, program: Jaxpr, widest: int | None = None) -> Self:
-        """Return equal tiles for the program of one agent, the same number for every worker."""
+        """Return the tiles for a population, given the program of one agent."""
         width, workers = agents, machine.count_workers()
         if machine.on_cpu():
             operations, written = _work(program)
             size = max(written, 1) / max(operations, 1)
             width = round(max(math.sqrt(_LAUNCH_OVER_CACHE_COST / size), _CACHED_BYTES / size))
         width = max(min(width, widest or agents), 1)
-        count = _divide_up(agents, width * workers) * workers
-        return cls(agents, _divide_up(agents, count))
+        # Of the widths near that, take the widest that wastes little on padding and idle workers.
+        widths = range(min(width, _divide_up(agents, workers)), 0, -1)
+        load = {w: w * _divide_up(agents, w * workers) for w in widths[: width // 2 + 1]}
+        least = min(load.values())
+        return cls(agents, next(w for w in load if load[w] <= 1.02 * least))
 
     def __len__(self) -> int:
         return _divide_up(self.agents, self.width)
