@@ -23,7 +23,7 @@ def main(argv: Sequence[str]) -> int:
     try:
         result = run(request.algo, request.env, **arguments)
     except Interrupted as stop:
-        words = [word for word in argv if word != "--overwrite"]
+        words = [word for word in argv if not (stop.begun and word.startswith("--overwrite"))]
         words += [] if options["out"] else ["--out", str(out)]
         print(f"{stop.saved} To go on:\n  jaxrl train {shlex.join(words)}", file=sys.stderr)
         return 128 + stop.signal

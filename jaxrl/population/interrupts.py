@@ -11,9 +11,9 @@ from typing import Any
 class Interrupted(KeyboardInterrupt):
     """A run with a folder was stopped by a signal."""
 
-    def __init__(self, saved: str, signal: int) -> None:
-        super().__init__(f"{saved} Repeat the call, without overwrite, to go on.")
-        self.saved, self.signal = saved, signal
+    def __init__(self, saved: str, signal: int, begun: bool = True) -> None:
+        super().__init__(f"{saved} Repeat the call{', without overwrite,' * begun} to go on.")
+        self.saved, self.signal, self.begun = saved, signal, begun
 
 
 @dataclasses.dataclass

@@ -19,7 +19,7 @@ from jaxrl.population import machine, memory, programs
 from jaxrl.population.config import describe, digests
 from jaxrl.population.display import Display
 from jaxrl.population.folder import Folder
-from jaxrl.population.interrupts import StopRequest, deferred_signals
+from jaxrl.population.interrupts import Interrupted, StopRequest, deferred_signals
 from jaxrl.population.position import Position
 from jaxrl.population.programs import Ticket
 from jaxrl.population.result import Result
@@ -108,25 +108,17 @@ def run(
             tile = trees.take(tickets, np.zeros(width, int))
             return programs.compile_programs(loop, tile, episodes, greedy)
 
-        checkpoints = folder.checkpoints if folder else None
         width = folder.stored_width() if folder else None
-        planner = memory.Planner(
-            loop, first, agents, memory.room_for_agents(cap), folder is not None
-        )
-        plan = planner.plan(
-            width or Tiling.plan(agents, program, memory.widest_tile(state)).width, compile_for
-        )
-        compile_seconds, position = time.perf_counter() - began, Position(plan.width)
-        if folder:
-            folder.begin(plan.width)
-            position = (
-                folder.checkpoints.restore(
-                    lambda arrays: Position.unpack(arrays, plan.programs, plan.width, plan.tiles)
-                )
-                or position
-            )
+        width = width or Tiling.plan(agents, program, memory.widest_tile(state)).width
+        room = memory.room_for_agents(cap)
+        plan = memory.Planner(loop, first, agents, room, bool(folder)).plan(width, compile_for)
+        compile_seconds = time.perf_counter() - began
+        if stop.signal:
+            raise Interrupted("Stopped before training.", stop.signal, begun=False)
+        position = _open(folder, plan)
         position.compile_seconds += compile_seconds
 
+        checkpoints = folder.checkpoints if folder else None
         population = Population(
             loop, tickets, plan, position, display, checkpoints, checkpoint_seconds, stop
         )
@@ -149,4 +141,17 @@ def run(
         )
         if folder:
             folder.save(result)
+        if stop.signal:  # It came too late to save any work, but the caller must still stop.
+            raise Interrupted(f"Stopped, with the whole result saved in {out}.", stop.signal)
         return result
+
+
+def _open(folder: Folder | None, plan: memory.Plan) -> Position:
+    """Return where training starts: at the folder's newest checkpoint, or at the beginning."""
+    if folder is None:
+        return Position(plan.width)
+    folder.begin(plan.width)
+    restored = folder.checkpoints.restore(
+        lambda arrays: Position.unpack(arrays, plan.programs, plan.width, plan.tiles)
+    )
+    return restored or Position(plan.width)
