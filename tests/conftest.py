@@ -16,6 +16,15 @@ def private_compilation_cache(tmp_path_factory):
     os.environ["XDG_CACHE_HOME"] = str(tmp_path_factory.mktemp("cache"))
 
 
+@pytest.fixture(autouse=True, scope="module")
+def forget_compiled_programs():
+    """Those that tests compile themselves would use up the process's memory maps."""
+    import jax
+
+    yield
+    jax.clear_caches()
+
+
 @pytest.fixture
 def cli(capsys, tmp_path, monkeypatch):
     """Run the `jaxrl` command in an empty folder, and return its status, output and errors."""

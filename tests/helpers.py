@@ -9,6 +9,7 @@ from flax import struct
 
 import jaxrl
 from jaxrl.algorithms import ALGORITHMS
+from jaxrl.core import trees
 from jaxrl.training.loop import Loop
 
 _PG = dict(num_envs=4, num_steps=8)
@@ -59,8 +60,12 @@ def final_state(algo, env, steps, seed=0):
     return run(jax.random.key(seed)).agent.state
 
 
+def _plain(leaf):
+    return trees.to_host(leaf) if isinstance(leaf, jax.Array) else leaf
+
+
 def assert_same_bits(a, b):
-    jax.tree.map(np.testing.assert_array_equal, a, b)
+    jax.tree.map(np.testing.assert_array_equal, *jax.tree.map(_plain, (a, b)))
 
 
 class Spy(struct.PyTreeNode):

@@ -1,6 +1,7 @@
 """Tracing under known rules, and telling whether two programs are the same."""
 
 import contextlib
+import functools
 import hashlib
 import re
 from collections.abc import Callable, Iterator
@@ -12,6 +13,20 @@ from jax.interpreters.partial_eval import dce_jaxpr
 
 from jaxrl.core.protocols import Environment
 from jaxrl.core.trees import shapes_of
+
+# On a CPU a compiled training program holds about 1,000 memory maps, and Linux ends a process at
+# 65,530. JAX keeps every program for as long as its function lives, so only this many are kept.
+KEPT_PROGRAMS = 8
+
+
+def jit_recent(function: Callable[..., Any], **options: Any) -> Callable[..., Any]:
+    """Return `jax.jit(function)`, which forgets all but its latest few kinds of argument."""
+
+    @functools.lru_cache(KEPT_PROGRAMS)
+    def jitted(structure: Any) -> Callable[..., Any]:
+        return jax.jit(functools.partial(function), **options)
+
+    return lambda *args: jitted(jax.tree.structure(args))(*args)
 
 
 @contextlib.contextmanager

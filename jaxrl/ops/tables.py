@@ -12,7 +12,7 @@ from jaxrl.core.errors import JaxrlError
 
 def lookup(table: Array, *index: Array | int) -> Array:
     """Return `table[index]` for indices that are in range. On a CPU, one flat index is quicker."""
-    rows = jnp.reshape(table, (-1, *table.shape[len(index) :]))
+    rows = jnp.asarray(table).reshape((-1, *table.shape[len(index) :]))
     return rows.at[_flat(table, index)].get(mode="promise_in_bounds", wrap_negative_indices=False)
 
 

@@ -38,7 +38,7 @@ class Folder:
 
     def __enter__(self) -> Self:
         try:
-            self._was_there = self.path.exists()
+            self._created = [path for path in (self.path, *self.path.parents) if not path.exists()]
             self.path.mkdir(parents=True, exist_ok=True)
             self._stored_config()  # Before the lock, whose file must not land in a foreign folder.
             self._lock.acquire()
@@ -55,9 +55,9 @@ class Folder:
     def __exit__(self, *_: Any) -> None:
         if not (self.path / CONFIG).exists():  # The run never began, so it leaves nothing.
             (self.path / _LOCK).unlink(missing_ok=True)
-            if not self._was_there:
-                with contextlib.suppress(OSError):
-                    self.path.rmdir()
+            with contextlib.suppress(OSError):
+                for path in self._created:
+                    path.rmdir()
         self._lock.release()
 
     def finished(self) -> Result | None:

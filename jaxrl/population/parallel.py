@@ -11,6 +11,7 @@ from jax.core import Tracer
 
 from jaxrl.core import trees
 from jaxrl.core.errors import JaxrlError
+from jaxrl.core.tracing import KEPT_PROGRAMS
 from jaxrl.population import machine
 from jaxrl.population.tiles import Tiling, in_threads
 
@@ -55,7 +56,7 @@ def parallel(function: Callable[..., T]) -> Callable[..., T]:
     return mapped
 
 
-@functools.lru_cache(maxsize=32)
+@functools.lru_cache(KEPT_PROGRAMS)
 def _jitted(function: Callable[..., Any]) -> tuple[Any, Any]:
     # The inner jit keeps the one trace that both planning and compiling need.
     single = jax.jit(lambda arguments: function(*arguments[0], **arguments[1]))

@@ -10,6 +10,7 @@ import numpy as np
 from jax import Array
 from jax.extend.core import Jaxpr
 
+from jaxrl.core.tracing import KEPT_PROGRAMS
 from jaxrl.population import machine, sweep
 from jaxrl.training import Trained, evaluate
 from jaxrl.training.loop import Loop, Progress
@@ -66,7 +67,8 @@ def score(progress: Progress, loop: Loop, ticket: Ticket, episodes: int, greedy:
 
 def compile_programs(loop: Loop, tickets: Ticket, episodes: int, greedy: bool) -> Programs:
     """Return the stages, compiled for a tile like `tickets`. A second call finds them cached."""
-    starting, advancing, scoring = _tiled(episodes, greedy)
+    kind = jax.tree.structure((loop, tickets)), len(tickets.index)
+    starting, advancing, scoring = _tiled(episodes, greedy, kind)
     progress, block = starting.eval_shape(loop, tickets), np.uint32(0)
     calls = [
         (advancing, (progress, loop, tickets, block, block)),
@@ -79,8 +81,8 @@ def compile_programs(loop: Loop, tickets: Ticket, episodes: int, greedy: bool) -
     return Programs(futures[1].result(), futures[0].result(), futures[2].result())
 
 
-@functools.cache
-def _tiled(episodes: int, greedy: bool) -> tuple[Any, Any, Any]:
+@functools.lru_cache(KEPT_PROGRAMS)
+def _tiled(episodes: int, greedy: bool, kind: Any) -> tuple[Any, Any, Any]:
     jit = functools.partial(jax.jit, compiler_options=machine.compiler_options())
     scoring = functools.partial(score, episodes=episodes, greedy=greedy)
     return (

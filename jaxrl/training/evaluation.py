@@ -11,7 +11,7 @@ from jax import Array
 from jaxrl.core import trees, values
 from jaxrl.core.errors import JaxrlError
 from jaxrl.core.protocols import Environment
-from jaxrl.core.tracing import usual_rules
+from jaxrl.core.tracing import jit_recent, usual_rules
 from jaxrl.policies import Policy, TablePolicy
 from jaxrl.training import checks, rollout
 
@@ -55,7 +55,7 @@ def evaluate(
     return _evaluate(policy, env, key, episodes, values.flag("greedy", greedy))
 
 
-@functools.partial(jax.jit, static_argnames=("count", "greedy"))
+@functools.partial(jit_recent, static_argnums=(3, 4))
 def _evaluate(policy: Policy, env: Environment, key: Array, count: int, greedy: bool) -> Evaluation:
     reset_key, loop_key = jax.random.split(key)
 

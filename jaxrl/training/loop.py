@@ -12,7 +12,7 @@ from jax import Array
 from jaxrl.core import trees, values
 from jaxrl.core.protocols import Algorithm, Clock, Environment, Mean
 from jaxrl.core.spaces import Spec
-from jaxrl.core.tracing import program_digest, usual_rules
+from jaxrl.core.tracing import jit_recent, program_digest, usual_rules
 from jaxrl.training import checks, rollout
 from jaxrl.training.schedule import Schedule
 
@@ -182,7 +182,7 @@ def _iterate(loop: Loop, agent: Agent, noise: Any, iteration: Array) -> tuple[Ag
     return Agent(state, episodes, healthy), sums
 
 
-@jax.jit
+@jit_recent
 def _train(loop: Loop, key: Array) -> Trained:
     blocks = np.uint32(loop.schedule.blocks)
     return loop.finish(loop.advance(loop.start(key), np.uint32(0), blocks))

@@ -1,9 +1,14 @@
+import gc
 import json
+import sys
+from pathlib import Path
 
+import jax
 import numpy as np
 import pytest
 
 import jaxrl
+from jaxrl.core.tracing import KEPT_PROGRAMS
 from tests import toys
 from tests.helpers import assert_same_bits, small
 
@@ -81,3 +86,20 @@ def test_other_files_are_never_overwritten(tmp_path):
         with pytest.raises(jaxrl.JaxrlError, match=r"config\.json"):
             jaxrl.run(small("ppo"), jaxrl.make("Maze"), 64, out=out, overwrite=True)
     assert [(p.name, p.read_text()) for p in tmp_path.iterdir()] == [("config.json", "mine")]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+@pytest.mark.parametrize(
+    "call",
+    [jaxrl.run, lambda algo, env, steps: jaxrl.train(algo, env, jax.random.key(0), steps)],
+    ids=["run", "train"],
+)
+def test_compiled_programs_do_not_pile_up(call):
+    def maps_after(budgets):
+        for steps in budgets:
+            call(jaxrl.QLearning(), jaxrl.make("Maze"), steps)
+        gc.collect()
+        return Path("/proc/self/maps").read_text().count("\n")
+
+    full = maps_after(range(2, 2 + KEPT_PROGRAMS))
+    assert maps_after(range(20, 24)) < full + 200
