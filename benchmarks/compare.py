@@ -43,9 +43,10 @@ def rejax_python() -> Path:
     return python
 
 
-def measure(name: str, agents: int, repeats: int) -> dict[str, Answers]:
-    """Return each side's answers. A side that shards has nothing to do for a lone agent."""
-    sides = ["jaxrl", *(s for s in WORKLOADS[name].baselines if agents > 1 or "sharded" not in s)]
+def measure(name: str, agents: int, repeats: int, peer: str | None) -> dict[str, Answers]:
+    """Return each side's answers. Sharding needs several agents, and several cores or devices."""
+    shards = agents > 1 and machine.count_workers() > 1
+    sides = ["jaxrl", *(s for s in WORKLOADS[name].baselines if shards or "sharded" not in s)]
     settings = {"BENCHMARK_CORES": str(machine.count_workers())}
     answers: dict[str, Answers] = {side: [] for side in sides}
     with contextlib.ExitStack() as stack:
@@ -53,7 +54,7 @@ def measure(name: str, agents: int, repeats: int) -> dict[str, Answers]:
         for seed in range(repeats):
             for side in sides:
                 if side not in processes:  # Started in turn, so that no two compile at once.
-                    python = rejax_python() if side.startswith("rejax") else sys.executable
+                    python = peer or rejax_python() if "rejax" in side else sys.executable
                     processes[side] = stack.enter_context(
                         subprocess.Popen(
                             [str(python), "-m", "benchmarks.side", side, name, str(agents)],
@@ -120,6 +121,7 @@ def main() -> None:
     parser.add_argument("--only", nargs="+", choices=WORKLOADS, default=list(WORKLOADS))
     parser.add_argument("--agents", nargs="+", type=int, help="instead of each workload's own")
     parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--rejax-python", help="a Python that has Rejax, in place of installing it")
     args = parser.parse_args()
     os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"  # The sides share any GPU.
     print(f"{describe_machine()}. Medians of {args.repeats} interleaved runs.\n")
@@ -127,7 +129,7 @@ def main() -> None:
     print("|---|---|---|---|---|---|---|---|")
     for name in args.only:
         for agents in args.agents or WORKLOADS[name].agents:
-            report(name, agents, measure(name, agents, args.repeats))
+            report(name, agents, measure(name, agents, args.repeats, args.rejax_python))
 
 
 if __name__ == "__main__":

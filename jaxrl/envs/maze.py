@@ -6,11 +6,11 @@ from typing import Any, Self
 import jax.numpy as jnp
 import numpy as np
 
+from jaxrl.core import grid as grids
 from jaxrl.core import values
 from jaxrl.core.errors import JaxrlError
 from jaxrl.core.files import read_text
 from jaxrl.core.mdp import MDP
-from jaxrl.envs import grid as grids
 from jaxrl.envs.maze_text import parse_maze
 from jaxrl.envs.table import TableEnv
 

@@ -4,7 +4,7 @@ import re
 import textwrap
 
 from jaxrl.core.errors import JaxrlError
-from jaxrl.envs.grid import Grid
+from jaxrl.core.grid import Grid
 
 MAX_CELLS = 4_200_000  # A little over 2,048 × 2,048.
 _LEGEND = "Use # for a wall, . or a space for floor, S for the start and G for a goal."

@@ -9,10 +9,10 @@ from jax import Array
 
 from jaxrl.core import values
 from jaxrl.core.errors import unknown
+from jaxrl.core.grid import Grid
 from jaxrl.core.mdp import MDP
 from jaxrl.core.protocols import Environment, Outcome
 from jaxrl.core.spaces import Discrete, Spec
-from jaxrl.envs.grid import Grid
 from jaxrl.ops import lookup, sample_index
 
 MAX_TIME_LIMIT = 2_000_000_000

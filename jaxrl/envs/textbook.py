@@ -10,10 +10,10 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from jaxrl.core.grid import Grid, cell_labels, neighbours
 from jaxrl.core.mdp import MDP
 from jaxrl.core.protocols import Environment, Outcome
 from jaxrl.core.spaces import Discrete, Masked, Spec
-from jaxrl.envs.grid import Grid, cell_labels, neighbours
 from jaxrl.envs.table import TableEnv, TimedEnv
 
 NORTH = 0

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxrl.core.errors import JaxrlError
-from jaxrl.envs.grid import Grid, cell_labels, characters
+from jaxrl.core.grid import Grid, cell_labels, characters
 from jaxrl.ops import action_probabilities
 from jaxrl.planning import policy_evaluation, policy_iteration, table_of
 

@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.colors import ListedColormap, Normalize
 from matplotlib.figure import Figure
 
-from jaxrl.envs.grid import MOVES, cell_labels, characters
+from jaxrl.core.grid import MOVES, cell_labels, characters
 from jaxrl.report.grid_maps import GridMap
 
 _WALL, _NO_VALUE = "#33363d", "#e3e3e3"

@@ -10,7 +10,8 @@ import pytest
 
 import jaxrl
 from benchmarks import resume
-from jaxrl.population import checkpoints, folder, waves
+from jaxrl.population import checkpoints, folder
+from jaxrl.population.display import Display
 from tests import toys
 from tests.helpers import assert_same_bits, keys, small
 
@@ -58,7 +59,7 @@ def test_a_stopped_run_goes_on_to_the_same_bits(name, env, tmp_path, monkeypatch
     with pytest.raises(jaxrl.JaxrlError, match="has not finished"):
         jaxrl.load(tmp_path)
     resumed_at = []
-    monkeypatch.setattr(waves.Display, "begin_training", lambda _, steps: resumed_at.append(steps))
+    monkeypatch.setattr(Display, "begin_training", lambda _, steps: resumed_at.append(steps))
     same_result(job(name, env, out=tmp_path), job(name, env))
     assert resumed_at[0] > 0 and not (tmp_path / "checkpoints").exists()
 
@@ -204,10 +205,12 @@ def test_stored_files_of_format_1_open():
 
 
 @pytest.mark.filterwarnings("error")
-def test_a_stored_checkpoint_of_format_1_resumes(tmp_path):
+def test_a_stored_checkpoint_of_format_1_resumes(tmp_path, monkeypatch):
+    resumed_at = []
+    monkeypatch.setattr(Display, "begin_training", lambda _, steps: resumed_at.append(steps))
     out = shutil.copytree(FIXTURES / "stopped", tmp_path / "run")
     result = jaxrl.run(jaxrl.SARSA(), jaxrl.make("Maze", layout="S..G"), 4000, num_seeds=2, out=out)
-    assert result.solved.all()
+    assert result.solved.all() and resumed_at[0] > 0
 
 
 def test_a_folder_from_a_newer_version_is_explained(tmp_path):
