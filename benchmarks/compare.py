@@ -45,9 +45,9 @@ def rejax_python() -> Path:
 
 def measure(name: str, agents: int, repeats: int, peer: str | None) -> dict[str, Answers]:
     """Return each side's answers. Sharding needs several agents, and several cores or devices."""
-    shards = agents > 1 and machine.count_workers() > 1
+    shards = agents > 1 and machine.count_lanes() > 1
     sides = ["jaxrl", *(s for s in WORKLOADS[name].baselines if shards or "sharded" not in s)]
-    settings = {"BENCHMARK_CORES": str(machine.count_workers())}
+    settings = {"BENCHMARK_CORES": str(machine.count_cores())}
     answers: dict[str, Answers] = {side: [] for side in sides}
     with contextlib.ExitStack() as stack:
         processes: dict[str, subprocess.Popen[str]] = {}

@@ -21,9 +21,21 @@ from jaxrl.envs import make
 from jaxrl.planning import policy_evaluation, policy_iteration, value_iteration
 from jaxrl.policies import Policy, load_policy
 from jaxrl.policies.storage import storable
-from jaxrl.population import Interrupted, Result, load, parallel, run
+from jaxrl.population import (
+    HostLost,
+    Interrupted,
+    Range,
+    Result,
+    Tuned,
+    connect,
+    load,
+    parallel,
+    random_search,
+    run,
+    tune,
+)
 from jaxrl.presets import preset
-from jaxrl.report import draw
+from jaxrl.report import draw, render, stats
 from jaxrl.training import Trained, evaluate, record_episodes, train
 
 __all__ = [
@@ -35,6 +47,7 @@ __all__ = [
     "TRPO",
     "ActorCritic",
     "DoubleQLearning",
+    "HostLost",
     "Interrupted",
     "JaxrlError",
     "Masked",
@@ -42,9 +55,12 @@ __all__ = [
     "MonteCarloPrediction",
     "Policy",
     "QLearning",
+    "Range",
     "Result",
     "TDPrediction",
     "Trained",
+    "Tuned",
+    "connect",
     "draw",
     "evaluate",
     "load",
@@ -55,9 +71,13 @@ __all__ = [
     "policy_evaluation",
     "policy_iteration",
     "preset",
+    "random_search",
     "record_episodes",
+    "render",
     "run",
+    "stats",
     "storable",
     "train",
+    "tune",
     "value_iteration",
 ]

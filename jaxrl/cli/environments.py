@@ -3,15 +3,20 @@
 import importlib
 import os
 import sys
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from jaxrl.core import values
 from jaxrl.core.errors import JaxrlError, unknown
 from jaxrl.core.protocols import Environment
+from jaxrl.core.settings import Field
 from jaxrl.envs import canonical_id, make
+from jaxrl.policies import Policy
 from jaxrl.population import Result
-from jaxrl.population.sweep import Sweep
+from jaxrl.population.sweep import env_part
+
+ENV = Field(str, None, "Another id, or MODULE:CLASS if the run used your own environment.")
 
 
 def is_users_own(name: str) -> bool:
@@ -40,9 +45,12 @@ def build_env(name: str, params: dict[str, Any]) -> Environment:
 
 
 def env_of_run(
-    result: Result, name: str | None, given: dict[str, Any]
-) -> tuple[Environment, dict[str, np.ndarray]]:
-    """Return a run's environment, with any changes, and each agent's swept parameters."""
+    result: Result, setting: int, name: str | None, given: dict[str, Any]
+) -> tuple[Environment, dict[str, Any]]:
+    """Return the environment of one of a run's settings, and the swept parameters that it has.
+
+    `name` and `given` change it. Another environment takes none of the run's parameters.
+    """
     config = result.config
     if name is None and not config["env_is_built_in"]:
         raise JaxrlError(f"This run used your own {config['env']}. Name it: --env MODULE:CLASS.")
@@ -52,19 +60,36 @@ def env_of_run(
     )
     if not same:
         return build_env(name, given), {}
-    _, columns = Sweep(config["sweep"]).columns(config["num_seeds"])
-    swept = {n[4:]: v for n, v in columns.items() if n.startswith("env.") and n[4:] not in given}
-    return build_env(name, _stored_params(config, given) | given), swept
+    stored = {
+        n: v for n, v in stored_params(config).items() if n != "layout" or "file" not in given
+    }
+    swept = {n: v for n, v in env_part(result.settings[setting]).items() if n not in given}
+    return build_env(name, stored | swept | given), swept
 
 
-def _stored_params(config: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:
+class Agent(NamedTuple):
+    number: int
+    policy: Policy
+    env: Environment
+    gamma: float | None
+
+
+def agent_of_run(
+    result: Result, number: Any, name: str | None = None, given: dict[str, Any] | None = None
+) -> Agent:
+    """Return one agent, counting through a result's flattened axes, with its own environment."""
+    number = values.whole("agent", number, 0, result.returns.size - 1)
+    setting = number // result.config["num_seeds"]
+    env, _ = env_of_run(result, setting, name, given or {})
+    gamma = (result.config["hyperparameters"] | result.settings[setting]).get("gamma")
+    place = tuple(map(int, np.unravel_index(number, result.returns.shape)))
+    return Agent(number, result.policy(place), env, gamma)
+
+
+def stored_params(config: dict[str, Any]) -> dict[str, Any]:
     """Return the run's environment parameters, less those that the config could not spell."""
-    stored = {}
-    for name, value in config["env_params"].items():
-        if value in ("inf", "-inf"):
-            stored[name] = float(value)
-        elif name == "layout":
-            stored |= {} if "file" in given else {name: value}
-        elif not str(value).startswith("<"):
-            stored[name] = value
-    return stored
+    return {
+        name: float(value) if value in ("inf", "-inf") else value
+        for name, value in config["env_params"].items()
+        if not str(value).startswith("<")
+    }

@@ -1,5 +1,6 @@
 """Score the policies in a run folder on fresh episodes."""
 
+import dataclasses
 from collections.abc import Sequence
 from typing import Any
 
@@ -7,10 +8,10 @@ import jax
 import numpy as np
 
 from jaxrl.cli.cache import use_compilation_cache
-from jaxrl.cli.environments import env_of_run
-from jaxrl.cli.parsing import Parser, typed
-from jaxrl.cli.tables import print_rows, score_rows
-from jaxrl.core import values
+from jaxrl.cli.environments import ENV, env_of_run
+from jaxrl.cli.parsing import Parser
+from jaxrl.cli.tables import print_ranking, print_rows, score_rows
+from jaxrl.core import trees, values
 from jaxrl.core.settings import Field
 from jaxrl.population import load, parallel
 from jaxrl.training import evaluate
@@ -20,7 +21,7 @@ _FIELDS = {
     "greedy": Field(bool, None, "Act greedily; --no-greedy samples. By default, as the run did."),
     "seed": Field(int, 0, "The seed of the episodes."),
     "agent": Field(int, None, "Score only this agent, counting from 0."),
-    "env": Field(str, None, "Another id, or MODULE:CLASS if the run used your own environment."),
+    "env": ENV,
 }
 
 
@@ -32,28 +33,40 @@ def main(argv: Sequence[str]) -> int:
     flags = parser.read(argv)
     result = load(flags["folder"])
     config, count = result.config, result.returns.size
-    episodes, greedy, seed, agent, name = (
-        typed(field, flags.get(key, field.default)) for key, field in _FIELDS.items()
-    )
+    episodes, greedy, seed, agent, name = parser.values(flags, _FIELDS)
     greedy = config["eval_greedy"] if greedy is None else values.flag("greedy", greedy)
     key = jax.random.key(values.whole("seed", seed, 0, 2**32 - 1))
-    chosen = np.arange(count) if agent is None else [values.whole("agent", agent, 0, count - 1)]
+    wanted = np.ones(count, bool)
+    if agent is not None:
+        wanted = np.arange(count) == values.whole("agent", agent, 0, count - 1)
 
-    env, swept = env_of_run(result, name, flags.get("env_params", {}))
-
-    def score(policy: Any, params: dict[str, Any], index: jax.Array) -> jax.Array:
-        own_key = jax.random.fold_in(key, index)
-        return evaluate(policy, env.with_params(**params), own_key, episodes, greedy).returns.mean()
-
-    axes = result.returns.ndim
-    policies = jax.tree.map(lambda x: x.reshape(count, *x.shape[axes:]), result.policies)
     use_compilation_cache()
-    returns: Any = parallel(score)(
-        *jax.tree.map(lambda x: x[chosen], (policies, swept, np.arange(count)))
-    )
-    returns = np.where(result.diverged.ravel()[chosen], np.nan, returns)
+    seeds, returns, thresholds = config["num_seeds"], np.full(count, np.nan), set()
+    for stack in result.stacks:
+        agents = (stack.settings[:, None] * seeds + np.arange(seeds)).ravel()
+        if not len(chosen := np.flatnonzero(wanted[agents])):
+            continue
+        settings = agents[chosen] // seeds
+        env, swept = env_of_run(result, settings[0], name, flags.get("env_params", {}))
+        # Within a stack only floats differ, so each agent's can be traced.
+        columns = {n: np.array([result.settings[s][f"env.{n}"] for s in settings]) for n in swept}
+        columns = {n: v.astype(np.float32) for n, v in columns.items() if (v != v[0]).any()}
+
+        def score(policy: Any, params: Any, index: jax.Array, env: Any = env) -> jax.Array:
+            own_key, own_env = jax.random.fold_in(key, index), env.with_params(**params)
+            return evaluate(policy, own_env, own_key, episodes, greedy).returns.mean()
+
+        policies = trees.take(stack.policies, np.divmod(chosen, seeds))
+        returns[agents[chosen]] = parallel(score)(policies, columns, agents[chosen])
+        thresholds.add(result.solved_return if columns else env.solved_return)
+    returns[result.diverged.ravel()] = np.nan
+
     print(f"{config['algorithm']} from {result.out}, on {env.name}")
-    agents = f"{count:,}" if agent is None else f"number {agent}, of {count:,}"
-    threshold = result.solved_return if swept else env.solved_return
-    print_rows([("Agents", agents), *score_rows(returns, threshold, episodes, greedy)])
+    threshold = thresholds.pop() if len(thresholds) == 1 else None
+    counted = f"{count:,}" if agent is None else f"number {agent}, of {count:,}"
+    print_rows([("Agents", counted), *score_rows(returns[wanted], threshold, episodes, greedy)])
+    if agent is None and len(result.settings) > 1:
+        scored = returns.reshape(result.returns.shape)
+        fresh = dataclasses.replace(result, returns=scored, solved_return=threshold)
+        print_ranking(fresh)
     return 0

@@ -1,12 +1,55 @@
-"""Where a command writes when it is not told."""
+"""Where a command reads and writes."""
 
 import datetime
 import re
 import secrets
+from collections.abc import Sequence
 from pathlib import Path
+
+from jaxrl.core import values
+from jaxrl.core.errors import JaxrlError
+from jaxrl.core.settings import Field
+from jaxrl.population import Result, load
+from jaxrl.population.folder import CONFIG
+
+OVERWRITE = Field(bool, False, "Replace that file even if this command did not write it.")
+_HEAD_BYTES = 1024  # A signature lies this near the start of a file.
+
+
+def folder_name(text: str) -> str:
+    return re.sub(r"[^\w.-]+|^\.", "-", text)[:100]
 
 
 def new_folder(title: str) -> Path:
     """Return a path under runs/ that is new, even to commands that start in the same second."""
-    name = f"{title}-{datetime.datetime.now():%Y%m%d-%H%M%S}-{secrets.token_hex(2)}"
-    return Path("runs", re.sub(r"[^\w.-]+", "-", name))
+    stamp = f"{datetime.datetime.now():%Y%m%d-%H%M%S}-{secrets.token_hex(2)}"
+    return Path("runs", f"{folder_name(title)}-{stamp}")
+
+
+def load_all(folders: Sequence[str]) -> list[Result]:
+    """Return each run once. A folder that is not a run stands for those up to two levels inside."""
+    found: dict[Path, Path] = {}
+    for folder in (Path(name).expanduser() for name in folders):
+        inside = sorted(
+            p.parent for depth in ("*", "*/*") for p in folder.glob(f"{depth}/{CONFIG}")
+        )
+        for path in inside if inside and not (folder / CONFIG).exists() else [folder]:
+            found.setdefault(path.resolve(), path)
+    return [load(path) for path in found.values()]
+
+
+def check_replaceable(file: Path, signature: bytes, overwrite: bool, whole: bool = False) -> None:
+    """Raise if a file is there that the command did not write: one without its signature."""
+    if values.flag("overwrite", overwrite) or not file.is_file():
+        return
+    try:
+        with file.open("rb") as old:
+            if (
+                old.read(len(signature) + 1) == signature
+                if whole
+                else signature in old.read(_HEAD_BYTES)
+            ):
+                return
+    except OSError as error:
+        raise JaxrlError(f"Cannot write {file}: {error.strerror}.") from error
+    raise JaxrlError(f"{file} holds something else. Move it, or replace it with --overwrite.")

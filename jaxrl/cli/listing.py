@@ -4,8 +4,9 @@ from collections.abc import Sequence
 
 from jaxrl.algorithms import ALGORITHMS
 from jaxrl.cli.environments import build_env
-from jaxrl.cli.parsing import Parser, show
+from jaxrl.cli.parsing import Parser
 from jaxrl.cli.tables import print_rows
+from jaxrl.core.values import show
 from jaxrl.envs import environment_ids
 from jaxrl.presets import presets_of
 

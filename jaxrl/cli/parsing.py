@@ -11,6 +11,7 @@ from typing import Any, NoReturn
 
 from jaxrl.core.errors import JaxrlError, unknown
 from jaxrl.core.settings import Field
+from jaxrl.core.values import show
 
 
 class Parser(argparse.ArgumentParser):
@@ -39,7 +40,7 @@ class Parser(argparse.ArgumentParser):
             if field.choices:
                 text += f" One of {', '.join(field.choices)}."
             if default is not None:
-                text += f" [{show(default)}]"
+                text += f" [{show(default).strip('[]')}]"
             options: dict[str, Any] = {"dest": name, "help": text, "metavar": "X"}
             if field.type is bool:
                 options |= {"nargs": "?", "const": "true", "metavar": "BOOL"}
@@ -59,7 +60,7 @@ class Parser(argparse.ArgumentParser):
             help="Set a parameter of the environment; repeat for more. See `jaxrl list ENV`.",
         )
 
-    def read(self, argv: Sequence[str]) -> dict[str, Any]:
+    def read(self, argv: Sequence[str], partly: bool = False) -> dict[str, Any]:
         """Return the flags that were given, as text. `--num_envs` counts as `--num-envs`."""
         words = [re.sub(r"^--[\w-]+", lambda m: m[0].replace("_", "-"), word) for word in argv]
         for i, (word, following) in enumerate(itertools.pairwise(words)):
@@ -67,6 +68,7 @@ class Parser(argparse.ArgumentParser):
             if action and action.metavar == "BOOL" and os.path.exists(following):
                 words[i] += "=true"  # What follows is a folder, not this flag's value.
         given, extra = self.parse_known_args(words)
+        extra = [] if partly else extra
         for word in extra:
             if word.startswith("-"):
                 raise unknown("flag", word.partition("=")[0], self._option_string_actions)
@@ -76,6 +78,11 @@ class Parser(argparse.ArgumentParser):
         if "env_params" in flags:
             flags["env_params"] = dict(map(assignment, flags["env_params"]))
         return flags
+
+    @staticmethod
+    def values(flags: Mapping[str, Any], fields: Mapping[str, Field]) -> list[Any]:
+        """Return each field's value, or its default, in the fields' order."""
+        return [typed(field, flags.get(name, field.default)) for name, field in fields.items()]
 
 
 def literal(text: Any) -> Any:
@@ -115,10 +122,3 @@ def assignment(text: str) -> tuple[str, Any]:
 def param_value(name: str, value: Any) -> Any:
     """Return an environment's parameter as what it spells. A maze's text stays text."""
     return value if name in ("file", "layout") else literal(value)
-
-
-def show(value: Any) -> str:
-    """Return a value as it would be typed."""
-    if isinstance(value, list | tuple):
-        return " ".join(map(show, value))
-    return str(value).lower() if isinstance(value, bool) else str(value)

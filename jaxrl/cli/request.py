@@ -1,15 +1,14 @@
 """What to train, merged from class defaults, the preset, a config file and flags, in that order."""
 
-import tomllib
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any, NamedTuple
 
 from jaxrl.algorithms import ALGORITHMS
+from jaxrl.cli import cluster, space
+from jaxrl.cli.config_file import read_config
 from jaxrl.cli.environments import build_env, is_users_own
-from jaxrl.cli.parsing import Parser, param_value, typed
+from jaxrl.cli.parsing import Parser, typed
 from jaxrl.core.errors import JaxrlError, match
-from jaxrl.core.files import read_text
 from jaxrl.core.protocols import Environment
 from jaxrl.core.settings import Field, fields_of
 from jaxrl.envs import canonical_id
@@ -19,7 +18,7 @@ from jaxrl.presets import presets_of
 RUN_FIELDS = {
     "env": Field(str, "CartPole-v1", "An id from `jaxrl list`, or MODULE:CLASS for your own."),
     "total_steps": Field(int, 500_000, "Each agent's budget of environment steps."),
-    "num_seeds": Field(int, 1, "How many independent agents to train."),
+    "num_seeds": Field(int, 1, "How many independent agents to train, for each setting."),
     "seed": Field(int, 0, "The seed that every agent's random numbers derive from."),
     "eval_episodes": Field(int, 32, "Episodes that score each final policy."),
     "eval_greedy": Field(bool, None, "Score greedy actions (usual for control), not sampled ones."),
@@ -28,57 +27,85 @@ RUN_FIELDS = {
     "checkpoint_seconds": Field(float, None, "Time between checkpoints. By default 60 or more."),
     "max_memory": Field(str, None, "A cap such as 4GB. By default, what the machine has free."),
     "initial_policy": Field(str, None, "A policy file whose weights every agent starts from."),
+    "tensorboard": Field(bool, False, "Write TensorBoard events in the folder as the run goes."),
 }
-# With no algorithm named, the command runs the main job.
+# With no algorithm named, `train` runs the main job.
 MAIN_JOB: dict[str, Any] = {"algorithm": "ppo", "num_seeds": 1024}
+# A comparison needs enough seeds for an interval.
+SEARCH_DEFAULTS: dict[str, Any] = {"num_seeds": 16}
 
 
 class Request(NamedTuple):
     algorithm: str
     algo: Any
     env: Environment
+    env_name: str  # As it is typed.
     has_preset: bool
     options: dict[str, Any]  # The other arguments of `run`.
 
 
-def read_request(argv: Sequence[str], description: str | None) -> Request:
+def read_request(command: str, argv: Sequence[str], description: str | None) -> Request:
+    """Return what `train`, `sweep` or `tune` is asked for, having joined any other hosts."""
+    searches = command != "train"
     named = {"algorithm": argv[0]} if argv and not argv[0].startswith("-") else {}
     argv = argv[len(named) :]
     # These flags decide which others exist and what their defaults are, so they are read first.
-    early = Parser("train", description)
+    early = Parser(command, description)
     early.add_argument("--config")
     early.add_argument("--env")
-    first = vars(early.parse_known_args([a for a in argv if a not in ("-h", "--help")])[0])
-    config = read_config(first["config"]) if "config" in first else {}
-    chosen = config | first | named
-    base = {} if chosen.keys() & {"algorithm", "env"} else MAIN_JOB
-    algorithm = match("algorithm", chosen.get("algorithm", MAIN_JOB["algorithm"]), ALGORITHMS)
-    env = str(chosen.get("env", RUN_FIELDS["env"].default))
-    if "env" in chosen and not is_users_own(env):
-        env = canonical_id(env)
-    preset = presets_of(algorithm).get(env)
-    algo_fields = {n: f for n, f in fields_of(ALGORITHMS[algorithm]).items()}
+    cluster.add_flags(early)
+    first = early.read([a for a in argv if a not in ("-h", "--help")], partly=True)
+    hosts = None if {"-h", "--help"} & set(argv) else cluster.join(first)
+    source, first = first.get("config", ""), {n: v for n, v in first.items() if n == "env"}
+    config = (read_config(source) if source else {}) | first | named
+    base = SEARCH_DEFAULTS if searches else {} if config.keys() & {"algorithm", "env"} else MAIN_JOB
+    defaults = base | layered(config, source)
+    if not searches and {*defaults, *(word[2:].partition("=")[0] for word in argv)} & {
+        *space.NAMES
+    }:
+        raise JaxrlError("train runs one setting. To try several, use `jaxrl sweep`.")
 
-    def spelt(name: str) -> str:
-        if isinstance(config[name], dict) and name != "env_params":
-            raise JaxrlError(
-                f"{first['config']} has a table [{name}]. The only one is [env_params]."
-            )
-        names = [*RUN_FIELDS, *algo_fields, "algorithm", "env_params"]
-        return match(f"{algorithm} setting in {first['config']}:", name, names)
-
-    defaults = base | (preset or {}) | {spelt(name): value for name, value in config.items()}
-    parser = Parser("train [ALGORITHM]", f"{description} Algorithms: {', '.join(ALGORITHMS)}.")
-    parser.usage = "jaxrl train [ALGORITHM] [FLAGS]"
+    algorithm = defaults["algorithm"]
+    parser = Parser(f"{command} [ALGORITHM]", f"{description} Algorithms: {', '.join(ALGORITHMS)}.")
+    parser.usage = f"jaxrl {command} [ALGORITHM] [FLAGS]"
     parser.add_argument("--config", metavar="FILE", help="A TOML file of settings. Flags win.")
     parser.add_env_params()
+    if searches:
+        space.add_flags(parser)
     parser.add_fields("the run", RUN_FIELDS, defaults)
-    parser.add_fields(f"{algorithm} (turn a flag off with --no-FLAG)", algo_fields, defaults)
-    flags = parser.read(argv)
+    title = f"{algorithm} (turn a flag off with --no-FLAG)"
+    parser.add_fields(title, fields_of(ALGORITHMS[algorithm]), defaults)
+    cluster.add_flags(parser)
+    request = build_request(defaults, parser.read(argv))
+    if searches and not request.options["sweep"]:
+        raise JaxrlError(f"{command} needs settings to try, such as --grid gamma=0.9,0.99.")
+    return request._replace(options=request.options | {"hosts": hosts})
 
-    settings = defaults | flags
+
+def layered(config: dict[str, Any], source: str) -> dict[str, Any]:
+    """Return a file's settings on top of the preset for their algorithm and environment."""
+    algorithm = match("algorithm", config.get("algorithm", MAIN_JOB["algorithm"]), ALGORITHMS)
+    env = str(config.get("env", RUN_FIELDS["env"].default))
+    if "env" in config and not is_users_own(env):
+        env = canonical_id(env)
+    tables = "env_params", "grid", "random"
+    names = [*RUN_FIELDS, *fields_of(ALGORITHMS[algorithm]), "algorithm", *tables, *space.NAMES]
+
+    def spelt(name: str) -> str:
+        if isinstance(config[name], dict) and name not in (*tables, "points"):
+            known = ", ".join(f"[{table}]" for table in tables)
+            raise JaxrlError(f"{source} has a table [{name}]. The only ones are {known}.")
+        return match(f"{algorithm} setting in {source}:", name, names)
+
+    own = {spelt(name): value for name, value in config.items()}
+    return presets_of(algorithm).get(env, {}) | own | {"algorithm": algorithm, "env": env}
+
+
+def build_request(defaults: dict[str, Any], flags: dict[str, Any]) -> Request:
+    algorithm, env_name, settings = defaults["algorithm"], defaults["env"], defaults | flags
+    fields = fields_of(ALGORITHMS[algorithm])
     algo = ALGORITHMS[algorithm](
-        **{name: typed(f, settings[name]) for name, f in algo_fields.items() if name in settings}
+        **{name: typed(field, settings[name]) for name, field in fields.items() if name in settings}
     )
     options = {n: typed(f, settings.get(n, f.default)) for n, f in RUN_FIELDS.items() if n != "env"}
     if options["initial_policy"] is not None:
@@ -86,34 +113,6 @@ def read_request(argv: Sequence[str], description: str | None) -> Request:
     env_params = dict(defaults.get("env_params", {}))
     if flags.get("env_params", {}).keys() & {"file", "layout"}:
         env_params = {k: v for k, v in env_params.items() if k not in ("file", "layout")}
-    env_params |= flags.get("env_params", {})
-    return Request(algorithm, algo, build_env(env, env_params), preset is not None, options)
-
-
-def read_config(path: str) -> dict[str, Any]:
-    """Return a config file's settings, with names in lower case and with underscores."""
-    try:
-        content = tomllib.loads(read_text(path))
-    except tomllib.TOMLDecodeError as error:
-        raise JaxrlError(f"{path} is not valid TOML: {error}.") from error
-    if not content:
-        raise JaxrlError(f"{path} holds no settings.")
-    config = _normalized(content, path)
-    params = config.get("env_params", {})
-    if not isinstance(params, dict):
-        raise JaxrlError(f"env_params in {path} must be a table: put [env_params] on its own line.")
-    params |= {name: param_value(name, value) for name, value in params.items()}
-    if isinstance(params.get("file"), str):
-        beside = Path(path).parent / params["file"]
-        params["file"] = str(beside) if beside.exists() else params["file"]
-    return config
-
-
-def _normalized(table: dict[str, Any], path: str) -> dict[str, Any]:
-    settings: dict[str, Any] = {}
-    for name, value in table.items():
-        key = name.strip().lower().replace("-", "_")
-        if key in settings:
-            raise JaxrlError(f"{path} sets {key} twice.")
-        settings[key] = value
-    return settings
+    env = build_env(env_name, env_params | flags.get("env_params", {}))
+    options["sweep"] = space.read_sweep(defaults, flags, algo, env, options["seed"])
+    return Request(algorithm, algo, env, env_name, env_name in presets_of(algorithm), options)

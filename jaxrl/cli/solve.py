@@ -1,16 +1,14 @@
 """Print and draw a grid task's optimal values and policy, alone or beside a trained agent."""
 
-import io
 from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 
-from jaxrl.cli.environments import build_env, env_of_run
+from jaxrl.cli.environments import agent_of_run, build_env
 from jaxrl.cli.folders import new_folder
-from jaxrl.cli.parsing import Parser, typed
+from jaxrl.cli.parsing import Parser
 from jaxrl.cli.tables import print_rows
-from jaxrl.core import values
 from jaxrl.core.errors import JaxrlError
 from jaxrl.core.files import write_atomically
 from jaxrl.core.settings import Field
@@ -31,19 +29,14 @@ def main(argv: Sequence[str]) -> int:
     parser.add_env_params()
     parser.add_fields("options", _FIELDS, {})
     flags = parser.read(argv)
-    gamma, agent, out = (typed(f, flags.get(name, f.default)) for name, f in _FIELDS.items())
+    gamma, agent, out = parser.values(flags, _FIELDS)
     task, params, policy = flags["task"], flags.get("env_params", {}), None
     if Path(task, folder.CONFIG).is_file() or ("/" in task and ":" not in task):
         result = load(task)
-        agent = values.whole("agent", agent, 0, result.returns.size - 1)
-        place = tuple(map(int, np.unravel_index(agent, result.returns.shape)))
         if not result.config["env_is_built_in"]:
             raise JaxrlError(f"This run used your own {result.config['env']}, which has no grid.")
-        env, swept = env_of_run(result, None, params)
-        env = env.with_params(**{name: column[agent] for name, column in swept.items()})
-        point = {n: v[i] for (n, v), i in zip(result.config["sweep"].items(), place, strict=False)}
-        own_gamma = (result.config["hyperparameters"] | point).get("gamma")
-        policy, gamma = result.policy(place), own_gamma if gamma is None else gamma
+        _, policy, env, own_gamma = agent_of_run(result, agent, None, params)
+        gamma = own_gamma if gamma is None else gamma
     else:
         env = build_env(task, params)
     out = Path(out).expanduser() if out else new_folder(f"solve-{env.name}")
@@ -59,11 +52,8 @@ def main(argv: Sequence[str]) -> int:
     from jaxrl.report.grid_pictures import figure
 
     for layer, file in files.items():
-        image = io.BytesIO()
-        figure(maps, values=layer == "values", arrows=layer == "arrows").savefig(
-            image, bbox_inches="tight"
-        )
-        write_atomically(file, image.getvalue())
+        picture = figure(maps, values=layer == "values", arrows=layer == "arrows")
+        write_atomically(file, picture.to_bytes("png"))
     mdp, optimum = table_of(env), maps[0].values
     rows = [
         (

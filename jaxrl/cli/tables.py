@@ -5,6 +5,14 @@ from typing import Any
 
 import numpy as np
 
+from jaxrl.population import Result
+from jaxrl.population.result import span
+from jaxrl.report import stats
+from jaxrl.report.rankings import Table, ranked_table
+from jaxrl.report.series import interval, number
+
+_RANKED_ROWS = 30
+
 
 def print_rows(rows: Iterable[tuple[str, Any]]) -> None:
     """Print two aligned columns."""
@@ -12,6 +20,48 @@ def print_rows(rows: Iterable[tuple[str, Any]]) -> None:
     width = max((len(label) for label, _ in rows), default=0)
     for label, text in rows:
         print(f"  {label:{width}}  {text}".rstrip())
+
+
+def print_table(table: Table) -> None:
+    widths = [max(map(len, column)) for column in zip(table.header, *table.rows, strict=True)]
+    print()
+    for row in (table.header, *table.rows):
+        print("  " + "  ".join(map(str.ljust, row, widths)).rstrip())
+    if table.note:
+        print(f"\n{table.note}")
+
+
+def print_ranking(result: Result) -> None:
+    print_table(ranked_table(result.series(), result.ranking, _RANKED_ROWS))
+
+
+def heading(result: Result, has_preset: bool) -> str:
+    source = "its preset" if has_preset else "class defaults (no preset)"
+    return f"{result.config['algorithm']} on {result.config['env']}, from {source}"
+
+
+def result_rows(result: Result) -> list[tuple[str, str]]:
+    """Return the rows that sum up a run. A sweep's returns are left to its ranking."""
+    config, settings = result.config, len(result.settings)
+    scoring = result.solved_return, config["eval_episodes"], config["eval_greedy"]
+    scores, agents = score_rows(result.returns, *scoring), f"{result.returns.size:,}"
+    if settings > 1:
+        scores, agents = (
+            scores[:1],
+            f"{agents} ({settings:,} settings × {config['num_seeds']:,} seeds)",
+        )
+    elif failed := np.flatnonzero(result.diverged)[:4].tolist():
+        listed = [f"agent {i} by step {result.diverged_at.flat[i]:,}" for i in failed[:3]]
+        scores.append(("", ", ".join(listed + ["…"] * (len(failed) > 3))))
+    compilations = f", for {len(result.stacks):,} groups of settings" * (len(result.stacks) > 1)
+    rate = result.steps_in_all / result.train_seconds
+    return [
+        ("Agents", f"{agents}, with {span(result.steps_per_agent)} steps each"),
+        *scores,
+        ("Device", result.device),
+        ("Compile", f"{result.compile_seconds:.1f} s{compilations}"),
+        ("Train", f"{result.train_seconds:.1f} s ({rate:,.0f} steps/s)"),
+    ]
 
 
 def score_rows(
@@ -28,6 +78,9 @@ def score_rows(
             else ""
         )
         rows.append(("Return", f"{healthy.mean():.4g}{spread}"))
+    if healthy.size and count >= stats.MIN_SEEDS:
+        estimate = stats.iqm_interval(returns.ravel())
+        rows.append(("IQM", f"{number(estimate.value)} (95% interval {interval(estimate)})"))
     if solved_return is not None:
         solved = int((healthy >= solved_return).sum())
         share = f"{solved / count:.1%} ({solved:,} of {count:,})"

@@ -1,6 +1,7 @@
 """Small helpers for pytrees of arrays."""
 
 import math
+from collections.abc import Sequence
 from typing import Any, TypeVar
 
 import jax
@@ -14,6 +15,11 @@ T = TypeVar("T")
 def take(tree: T, index: Any) -> T:
     """Index the leading axes of every leaf."""
     return jax.tree.map(lambda leaf: leaf[index], tree)
+
+
+def concatenate(parts: Sequence[T]) -> T:
+    """Join trees along the first axis of every leaf, on the host."""
+    return parts[0] if len(parts) == 1 else jax.tree.map(lambda *x: np.concatenate(x), *parts)
 
 
 def select(condition: Array, if_true: T, if_false: T) -> T:

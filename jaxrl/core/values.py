@@ -8,6 +8,7 @@ import jax
 import numpy as np
 
 from jaxrl.core.errors import JaxrlError
+from jaxrl.core.trees import is_key
 
 
 def whole(name: str, value: Any, low: float = 1, high: float = math.inf) -> int:
@@ -53,7 +54,7 @@ def flag(name: str, value: Any) -> bool:
 
 def key(key: Any) -> None:
     """Raise unless this is one random key, typed or raw."""
-    typed = isinstance(key, jax.Array) and jax.dtypes.issubdtype(key.dtype, jax.dtypes.prng_key)
+    typed = isinstance(key, jax.Array) and is_key(key)
     if not typed and getattr(key, "dtype", None) != np.uint32:
         raise JaxrlError(f"key must be a JAX key, such as jax.random.key(0), not {key!r}.")
     if key.ndim != (0 if typed else 1):
@@ -61,6 +62,17 @@ def key(key: Any) -> None:
             f"key must be one key, not an array of shape {key.shape}. For many, use "
             "jaxrl.parallel or jax.vmap."
         )
+
+
+def show(value: Any) -> str:
+    """Return a value as it would be typed.
+
+    >>> show((64, 64)), show(True), show(3e-4)
+    ('[64,64]', 'true', '0.0003')
+    """
+    if isinstance(value, list | tuple):
+        return f"[{','.join(map(show, value))}]"
+    return str(value).lower() if isinstance(value, bool) else str(value)
 
 
 def _unwrap(value: Any) -> Any:

@@ -49,7 +49,8 @@ class FrameStack(Environment):
         return self.env.solved_return
 
     def with_params(self, **params: Any) -> Self:
-        return self.replace(env=self.env.with_params(**params))
+        frames = params.pop("frame_stack", self.frames)
+        return self.create(self.env.with_params(**params), frames)
 
     def reset(self, key: Array) -> tuple[Any, Array]:
         state, frame = self.env.reset(key)

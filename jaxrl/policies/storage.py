@@ -6,6 +6,7 @@ Only classes marked `storable` are ever built from a file, so loading one runs n
 import dataclasses
 import json
 import os
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -39,6 +40,18 @@ def write(path: str | os.PathLike[str], tree: Any) -> None:
     write_atomically(path, safetensors.numpy.save(arrays, {"jaxrl": header}))
 
 
+def to_bytes(tree: Any) -> bytes:
+    """Return what `write` takes as bytes, to be sent elsewhere or kept inside another file."""
+    arrays: dict[str, np.ndarray] = {}
+    header = json.dumps(_encode(tree, "", arrays)).encode()
+    return safetensors.numpy.save(arrays | {"tree": np.frombuffer(header, np.uint8)})
+
+
+def from_bytes(data: bytes) -> Any:
+    arrays = safetensors.numpy.load(data)
+    return _decode(json.loads(arrays["tree"].tobytes()), arrays.__getitem__)
+
+
 def check_storable(shapes: Any) -> None:
     """Raise now if a tree of this structure could not be written later."""
     _encode(jax.tree.map(lambda _: 0, shapes), "", {})
@@ -52,7 +65,7 @@ def read(path: str | os.PathLike[str]) -> Any:
         with safetensors.safe_open(path, "numpy") as file:
             header = json.loads(file.metadata()["jaxrl"])
             check_format(path, header["format"], FORMAT)
-            return _decode(header["tree"], file)
+            return _decode(header["tree"], file.get_tensor)
     except (safetensors.SafetensorError, json.JSONDecodeError, KeyError, TypeError) as error:
         raise JaxrlError(f"{path} is damaged, or is not a jaxrl file ({error}).") from error
 
@@ -81,18 +94,18 @@ def _encode(node: Any, path: str, arrays: dict[str, np.ndarray]) -> Any:
     return {"class": name, "fields": children((f, getattr(node, f)) for f in fields)}
 
 
-def _decode(node: Any, file: Any) -> Any:
+def _decode(node: Any, array: Callable[[str], np.ndarray]) -> Any:
     match node:
         case {"array": path}:
-            return file.get_tensor(path)
+            return array(path)
         case {"tuple": items}:
-            return tuple(_decode(item, file) for item in items)
+            return tuple(_decode(item, array) for item in items)
         case {"list": items}:
-            return [_decode(item, file) for item in items]
+            return [_decode(item, array) for item in items]
         case {"dict": items}:
-            return {name: _decode(item, file) for name, item in items.items()}
+            return {name: _decode(item, array) for name, item in items.items()}
         case {"class": name, "fields": fields}:
             if name not in _CLASSES:
                 raise JaxrlError(f"The file holds a {name}. Import the module that defines it.")
-            return _CLASSES[name](**_decode({"dict": fields}, file))
+            return _CLASSES[name](**_decode({"dict": fields}, array))
     return node

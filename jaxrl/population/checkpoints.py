@@ -5,13 +5,12 @@ import re
 import shutil
 import warnings
 import zlib
-from collections.abc import Callable
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
+import jax
 import numpy as np
 
-T = TypeVar("T")
 Arrays = dict[str, np.ndarray]
 
 # Orbax writes to a folder with this suffix, and renames it once it is whole.
@@ -38,8 +37,8 @@ class Checkpoints:
         self._last_good = new
         return None
 
-    def restore(self, unpack: Callable[[Arrays], T]) -> T | None:
-        """Return `unpack` of the newest checkpoint that is whole, or None."""
+    def restore(self) -> Arrays | None:
+        """Return the newest checkpoint that is whole, or None."""
         for _, path in sorted(self._listing(), reverse=True):
             if path.suffix:
                 continue
@@ -47,8 +46,8 @@ class Checkpoints:
                 arrays = _orbax().restore(path)
                 if arrays.pop("checksum") != _checksum(arrays):
                     raise ValueError("wrong checksum")
-                restored, self._last_good = unpack(arrays), path
-                return restored
+                self._last_good = path
+                return arrays
             except Exception:  # Damage shows in many ways, and all have the same remedy.
                 warnings.warn(
                     f"{path} is damaged, so training goes on from before it.", stacklevel=1
@@ -83,4 +82,8 @@ def _checksum(arrays: Arrays) -> int:
 def _orbax() -> Any:
     import orbax.checkpoint as ocp  # Slow to import, and most runs never need it.
 
-    return ocp.Checkpointer(ocp.PyTreeCheckpointHandler(use_compression=False))
+    # This process writes alone, even where jax.distributed joins it to others.
+    me = jax.process_index()
+    alone = ocp.options.MultiprocessingOptions(primary_host=me, active_processes={me})
+    handler = ocp.PyTreeCheckpointHandler(use_compression=False, multiprocessing_options=alone)
+    return ocp.Checkpointer(handler, multiprocessing_options=alone)

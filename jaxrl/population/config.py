@@ -19,7 +19,7 @@ _JAX_SETTINGS = "jax_enable_x64", "jax_default_prng_impl", "jax_threefry_partiti
 def describe(algo: Algorithm, env: Environment, **settings: Any) -> dict[str, Any]:
     """Return everything that was asked for, in a form that JSON holds."""
     recipe = env.recipe
-    return _plain(
+    return plain(
         {
             "algorithm": type(algo).__name__,
             "hyperparameters": sweep.fields(algo),
@@ -50,7 +50,7 @@ def digests(loop: Loop) -> dict[str, str]:
 
 
 def differences(stored: dict[str, Any], asked: dict[str, Any]) -> list[str]:
-    """Return a phrase for each setting in which a stored run differs from the one asked for."""
+    """Return a phrase for each setting in which another run differs from the one asked for."""
     for name in ("algorithm", "env"):  # Their other settings would differ too, to no purpose.
         if stored[name] != asked[name]:
             return [f"{name} ({stored[name]} there, {asked[name]} here)"]
@@ -68,7 +68,8 @@ def _flat(config: dict[str, Any]) -> dict[str, Any]:
     flat = {}
     for name, value in config.items():
         if name == "sweep":
-            flat[name] = list(value.items())  # The order of the axes matters.
+            # The order of a grid's axes matters.
+            flat[name] = list(value.items()) if isinstance(value, dict) else value
         elif isinstance(value, dict):
             prefix = {"hyperparameters": "", "jax_settings": "", "env_params": "env."}.get(
                 name, f"{name}."
@@ -79,13 +80,13 @@ def _flat(config: dict[str, Any]) -> dict[str, Any]:
     return flat
 
 
-def _plain(value: Any) -> Any:
+def plain(value: Any) -> Any:
     if isinstance(value, np.ndarray | np.generic | jax.Array):
         value = value.tolist()
     if isinstance(value, dict):
-        return {str(name): _plain(item) for name, item in value.items()}
+        return {str(name): plain(item) for name, item in value.items()}
     if isinstance(value, list | tuple):
-        return [_plain(item) for item in value]
+        return [plain(item) for item in value]
     if isinstance(value, float) and not math.isfinite(value):
         return str(value)  # JSON has no infinity.
     if value is None or isinstance(value, bool | int | float | str):

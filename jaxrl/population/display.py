@@ -39,12 +39,12 @@ class Display:
         return not self._bar.disable
 
     def begin_training(self, steps_already_done: int) -> None:
-        self._began, self._resumed = time.perf_counter(), steps_already_done
+        self._began, self._steps, self._resumed = time.perf_counter(), 0, steps_already_done
         self._bar.update(self._task, completed=steps_already_done)
 
     def advance(self, steps: int) -> None:
         self._steps += steps
-        rate = self._steps / (time.perf_counter() - self._began)
+        rate = max(self._steps, 1) / (time.perf_counter() - self._began)
         done = self._resumed + self._steps
         left = datetime.timedelta(seconds=round((self._total - done) / rate))
         status = f"{_short(rate)} steps/s  {left} left"

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import math
 import os
 from fnmatch import fnmatch
 from importlib import metadata
@@ -14,18 +15,26 @@ import numpy as np
 from jaxrl.core.errors import JaxrlError
 from jaxrl.core.files import check_format, read_text, write_atomically
 from jaxrl.policies import storage
-from jaxrl.population.checkpoints import Checkpoints
+from jaxrl.population.checkpoints import Arrays, Checkpoints
 from jaxrl.population.config import differences
-from jaxrl.population.result import Result
+from jaxrl.population.result import Result, Stack
 
 FORMAT = 1
 CONFIG, METRICS, POLICIES = "config.json", "metrics.safetensors", "policies.safetensors"
 SUMMARY = "summary.json"  # Written last: a folder that has it is complete.
+EVENTS, EVENT_SUFFIX = "tensorboard", ".jaxrl"
 
+_HEADER = ("format", "versions", "tile_width")  # In a config, these are not settings.
 _LOCK = ".jaxrl.lock"
 _PACKAGES = ("jaxrl", "jax", "flax", "optax", "gymnax")
 _ARRAYS = ("returns", "diverged_at", "metrics", "steps")
 _FACTS = ("solved_return", "device", "compile_seconds", "train_seconds", "eval_seconds")
+
+
+def folder_path(out: Any) -> Path | None:
+    if not isinstance(out, str | os.PathLike | None) or out == "":
+        raise JaxrlError(f"out must be the path of a folder, not {out!r}.")
+    return None if out is None else Path(out).expanduser()
 
 
 class Folder:
@@ -60,29 +69,28 @@ class Folder:
                     path.rmdir()
         self._lock.release()
 
-    def finished(self) -> Result | None:
-        """Return the stored result of this very run, if there is one. Raise for another run's."""
-        stored = self._stored_config()
-        if stored is None or self.overwrite:
-            return None
-        check_format(self.path, stored.pop("format"), FORMAT)
-        del stored["versions"], stored["tile_width"]
-        if changed := differences(stored, self.config):
+    def check_same_run(self) -> None:
+        """Raise if the folder holds another run, and may not be overwritten."""
+        stored = None if self.overwrite else self._stored_config()
+        if stored and (changed := differences(_settings(self.path, stored), self.config)):
             raise JaxrlError(
                 f"{self.path} holds a run that differs in {', '.join(changed)}. Choose another "
                 "folder, or replace that run with --overwrite (overwrite=True in Python)."
             )
-        if not (self.path / SUMMARY).exists():
+
+    def finished(self) -> Result | None:
+        """Return the stored result of this very run, if there is one. Raise for another run's."""
+        self.check_same_run()
+        if self.overwrite or not (self.path / SUMMARY).exists():
             return None
         self.checkpoints.clear()  # Left if the process was killed just as it finished.
         return load(self.path)
 
-    def stored_width(self) -> int | None:
-        """Return the tile width that this run began with. Another would round differently."""
-        stored = None if self.overwrite else self._stored_config()
-        return None if stored is None else stored["tile_width"]
+    def restore(self) -> Arrays | None:
+        """Return the newest checkpoint of this run, if it has one."""
+        return None if self.overwrite else self.checkpoints.restore()
 
-    def begin(self, tile_width: int) -> None:
+    def begin(self) -> None:
         """Make the folder this run's. Only files that jaxrl wrote are ever deleted."""
         for file in self.path.iterdir():
             if _is_partial(file.name):
@@ -92,17 +100,19 @@ class Folder:
             for name in (SUMMARY, METRICS, POLICIES):
                 (self.path / name).unlink(missing_ok=True)
             self.checkpoints.clear()
-        if self.stored_width() != tile_width:
+            for file in self.path.glob(f"{EVENTS}/*/*{EVENT_SUFFIX}"):
+                file.unlink()
+                with contextlib.suppress(OSError):  # It holds something else too.
+                    file.parent.rmdir()
+        if self.overwrite or not (self.path / CONFIG).exists():
             versions = {name: metadata.version(name) for name in _PACKAGES}
-            _write_json(
-                self.path / CONFIG,
-                {"format": FORMAT, "versions": versions, "tile_width": tile_width, **self.config},
-            )
+            _write_json(self.path / CONFIG, {"format": FORMAT, "versions": versions, **self.config})
 
     def save(self, result: Result) -> None:
         storage.write(self.path / METRICS, {name: getattr(result, name) for name in _ARRAYS})
-        storage.write(self.path / POLICIES, result.policies)
-        summary = {name: getattr(result, name) for name in ("steps_per_agent", *_FACTS)}
+        storage.write(self.path / POLICIES, result.stacks if result.stacks[1:] else result.policies)
+        summary = {name: getattr(result, name) for name in _FACTS}
+        summary["steps_per_agent"] = np.asarray(result.steps_per_agent).tolist()
         returns = np.where(np.isnan(result.returns), np.array(None), result.returns).tolist()
         _write_json(self.path / SUMMARY, summary | {"returns": returns})
         self.checkpoints.clear()
@@ -133,17 +143,23 @@ def load(path: str | os.PathLike[str]) -> Result:
     if not (out / CONFIG).is_file():
         raise JaxrlError(f"{out} is not a run folder: it has no {CONFIG}.")
     try:
-        config = json.loads(read_text(out / CONFIG))
-        check_format(out, config.pop("format"), FORMAT)
-        del config["versions"], config["tile_width"]
+        config = _settings(out, json.loads(read_text(out / CONFIG)))
         if not (out / SUMMARY).exists():
             raise JaxrlError(f"The run in {out} has not finished. Repeat it to carry it on.")
         summary = json.loads((out / SUMMARY).read_bytes())
         facts = {name: summary[name] for name in _FACTS}
     except (json.JSONDecodeError, KeyError, TypeError) as error:
         raise JaxrlError(f"{out} is damaged, or is not a run folder ({error}).") from error
-    arrays, policies = storage.read(out / METRICS), storage.read(out / POLICIES)
-    return Result(config=config, policies=policies, out=out, **arrays, **facts)
+    arrays, stacks = storage.read(out / METRICS), storage.read(out / POLICIES)
+    if not isinstance(stacks, list):  # One stack, shaped like the returns.
+        shape = arrays["returns"].shape
+        stacks = [Stack.create(np.arange(math.prod(shape[:-1])), stacks, shape)]
+    return Result(config=config, stacks=stacks, out=out, **arrays, **facts)
+
+
+def _settings(path: Path, stored: dict[str, Any]) -> dict[str, Any]:
+    check_format(path, stored["format"], FORMAT)
+    return {name: value for name, value in stored.items() if name not in _HEADER}
 
 
 def _write_json(path: Path, content: dict[str, Any]) -> None:

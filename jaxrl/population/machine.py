@@ -1,55 +1,96 @@
 """What this machine offers, and how to compile for it."""
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import jax
 import psutil
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+
+Devices = tuple[Any, ...]
+
+
+def devices() -> Devices:
+    """Return every local device, or only the one that `jax.default_device` has chosen."""
+    chosen = jax.config.jax_default_device  # type: ignore[attr-defined]
+    return (chosen,) if isinstance(chosen, jax.Device) else tuple(jax.local_devices(backend=chosen))
 
 
 def on_cpu() -> bool:
-    return jax.default_backend() == "cpu"
+    return devices()[0].platform == "cpu"
+
+
+def count_cores() -> int:
+    """Return the cores that this process may use, within any affinity mask or quota."""
+    import loky
+
+    return loky.cpu_count()
 
 
 def count_workers() -> int:
-    """Return how many tiles run at once: one a core, within any affinity mask or quota."""
-    import loky
+    """Return how many tiles each device works on at once. A CPU's devices share its cores."""
+    return -(-count_cores() // len(devices())) if on_cpu() else 1
 
-    return loky.cpu_count() if on_cpu() else 1
+
+def count_lanes() -> int:
+    """Return how many tiles this machine works on at once."""
+    return count_workers() * len(devices())
 
 
 def device_name() -> str:
-    if on_cpu():
-        cores = count_workers()
-        return f"CPU, {cores} core{'s' * (cores > 1)}"
-    return jax.local_devices()[0].device_kind
+    count = len(devices())
+    if not on_cpu():
+        return f"{count} × " * (count > 1) + devices()[0].device_kind
+    cores = count_cores()
+    return f"CPU, {cores} core{'s' * (cores > 1)}" + f" as {count} devices" * (count > 1)
 
 
 def process_memory() -> int:
-    """Return what this process holds of the memory that agents live in."""
-    if on_cpu():
-        return psutil.Process().memory_info().rss
-    return _device_memory()["bytes_in_use"]
+    return psutil.Process().memory_info().rss
 
 
 def free_memory(cgroup: Path = Path("/sys/fs/cgroup")) -> int:
-    """Return how much more this process can take, within any container's limit."""
-    if not on_cpu():
-        return _device_memory()["bytes_limit"] - process_memory()
+    """Return how much more of the host's memory this process can take, within any container."""
     files = cgroup / "memory.max", cgroup / "memory/memory.limit_in_bytes"  # Versions 2 and 1.
     limits = [file.read_text().strip() for file in files if file.is_file()]
     rooms = [int(limit) - process_memory() for limit in limits if limit.isdigit()]
     return min([psutil.virtual_memory().available, *rooms])
 
 
-def _device_memory() -> dict[str, int]:
-    return jax.local_devices()[0].memory_stats()
+def accelerator_memory() -> tuple[int, int]:
+    """Return the bytes free and the bytes used on the fullest accelerator."""
+    stats = [device.memory_stats() for device in devices()]
+    return min((s["bytes_limit"] - s["bytes_in_use"], s["bytes_in_use"]) for s in stats)
+
+
+def sharding(devices: Devices, split: bool) -> NamedSharding | None:
+    """Return how to split an array's first axis over devices, or to copy it to each."""
+    if len(devices) == 1:
+        return None
+    return NamedSharding(Mesh(devices, ("tiles",)), PartitionSpec(*["tiles"] * split))  # type: ignore[arg-type]
+
+
+def spread(function: Callable[..., Any], split: list[bool], devices: Devices, **jit: Any) -> Any:
+    """Return a tile's function, jitted to work on a tile on each device in one call.
+
+    `split` says which arguments are cut into tiles. Devices never exchange anything.
+    """
+    if tiled := sharding(devices, True):
+        inputs: Any = tuple(sharding(devices, cut) for cut in split)
+        specs = tuple(each.spec for each in inputs)
+        function = jax.shard_map(
+            function, mesh=tiled.mesh, in_specs=specs, out_specs=tiled.spec, check_vma=False
+        )
+        jit |= {"in_shardings": inputs, "out_shardings": tiled}
+    return jax.jit(function, compiler_options=compiler_options(), **jit)
 
 
 def compiler_options() -> dict[str, Any]:
     """Return XLA's options for a tile. They apply to that one program, not to the process."""
     if not on_cpu():
-        return {}
+        # Hosts compile apart, so none may wait for the others to share the tuning of kernels.
+        return {"xla_gpu_shard_autotuning": False} if devices()[0].platform == "gpu" else {}
     return {
         # Half the compile time, at no cost in speed.
         "xla_backend_optimization_level": 1,

@@ -1,18 +1,20 @@
 """Fitting a population into memory, worked out before anything is allocated."""
 
 import dataclasses
+import math
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import jax
+import numpy as np
 
-from jaxrl.core import values
+from jaxrl.core import trees, values
 from jaxrl.core.errors import JaxrlError
 from jaxrl.core.trees import count_bytes
 from jaxrl.population import machine, programs, sweep
 from jaxrl.population.programs import Programs, Ticket
-from jaxrl.population.tiles import subprograms
+from jaxrl.population.tiles import subprograms, tile_width
 from jaxrl.training.loop import Loop
 
 # On a CPU a larger wave is no faster, and only makes checkpoints slower.
@@ -29,9 +31,27 @@ _UNITS = {"": 1, "k": 1e3, "m": 1e6, "g": 1e9, "t": 1e12}
 class Plan(NamedTuple):
     programs: Programs
     width: int  # Agents in a tile.
-    tiles: int  # Tiles in a wave.
-    workers: int
+    devices: machine.Devices  # A row has a tile for each.
+    workers: int  # Rows that run at once.
+    depth: int  # Rows of a wave, for each worker.
     state_bytes: int  # Of one agent.
+
+
+class Room(NamedTuple):
+    host: float
+    accelerator: float | None  # Of each one. None on a CPU.
+
+    @classmethod
+    def measure(cls, max_memory: int | None) -> "Room":
+        """Return what is left for agents. The cap applies to the memory that they live in."""
+
+        def capped(free: float, used: float) -> float:
+            cap = max_memory or math.inf
+            return min(0.9 * free, max(cap - used, min(cap, _LEAST_ROOM)))
+
+        if machine.on_cpu():
+            return cls(capped(machine.free_memory(), machine.process_memory() + _RESERVE), None)
+        return cls(0.9 * machine.free_memory(), capped(*machine.accelerator_memory()))
 
 
 def parse_bytes(size: Any) -> int:
@@ -51,62 +71,69 @@ def parse_bytes(size: Any) -> int:
     return int(values.real("max_memory", size, 1, 1e18))
 
 
-def widest_tile(state: Any) -> int | None:
-    return max(int(_CPU_TILE_BYTES // count_bytes(state)), 1) if machine.on_cpu() else None
-
-
-def room_for_agents(max_memory: int | None) -> float:
-    room = 0.9 * machine.free_memory()
-    if max_memory is None:
-        return room
-    rest_of_process = machine.process_memory() + _RESERVE * machine.on_cpu()
-    return min(room, max(max_memory - rest_of_process, min(max_memory, _LEAST_ROOM)))
-
-
 @dataclasses.dataclass
 class Planner:
     loop: Loop
-    ticket: Ticket  # Of any one agent.
-    agents: int
-    room: float
-    checkpointed: bool
+    tickets: Ticket
+    room: Room
+    # Copies of this host's wave that a checkpoint needs: the first host gathers every host's wave,
+    # and Orbax buffers them all again as it writes.
+    copies: int
 
-    def plan(self, width: int, compile_for: Callable[[int], Programs]) -> Plan:
-        """Return the plan with tiles of `width` if they fit. Narrower ones round differently."""
-        shapes, _ = programs.outline(self.loop, self.ticket)
-        state = count_bytes(shapes)
-        # A checkpoint gathers a copy of the wave, and Orbax buffers another as it writes.
-        held = state * (3 if self.checkpointed else 1)
-        if held > self.room:
-            raise self._too_large(held)
+    def __post_init__(self) -> None:
+        """Raise, without compiling, if the agents plainly cannot fit."""
+        self.ticket, self.agents = trees.take(self.tickets, 0), len(self.tickets.index)
+        shapes, self._program = programs.outline(self.loop, self.ticket)
+        self._state, host = count_bytes(shapes), self.room.host
+        self._on_host = self._state * (self.copies + (self.room.accelerator is None))
+        if self._state > (self.room.accelerator or math.inf):
+            raise self._too_large(self._state, self.room.accelerator or 0)
+        if self._on_host > host:
+            raise self._too_large(self._on_host, host)
         # Results pile up on the host, and joining or saving them makes a copy.
-        results = 2 * self.agents * count_bytes(jax.eval_shape(self.loop.finish, shapes))
-        room = self.room - results * machine.on_cpu()
-        if held > room:
+        self._results = 2 * self.agents * count_bytes(jax.eval_shape(self.loop.finish, shapes))
+        if self._on_host > host - self._results:
             raise JaxrlError(
-                f"The policies and metrics of {self.agents:,} agents need {_size(results)}, and "
-                f"there is room for {_size(self.room)}. Lower num_seeds, or raise max_memory."
+                f"The policies and metrics of {self.agents:,} agents need {_size(self._results)}, "
+                f"and there is room for {_size(host)}. Lower num_seeds, or raise max_memory."
             )
-        width = min(width, int(room // held))
+
+    def best_width(self, lanes: int) -> int:
+        widest = max(int(_CPU_TILE_BYTES // self._state), 1) if machine.on_cpu() else None
+        return tile_width(self.agents, self._program, lanes, widest)
+
+    def plan(self, width: int, episodes: int, greedy: bool) -> Plan:
+        """Return the plan with tiles of `width` if they fit. Narrower ones round differently."""
+        host_room = self.room.host - self._results
+        most_on_host = host_room // max(self._on_host, 1)  # Agents.
+        devices = machine.devices()[: int(min(-(-self.agents // width), most_on_host))]
+        most_on_host //= len(devices)
+        # From here on, everything is for one device.
+        held, room = self._on_host, host_room / len(devices)
+        if self.room.accelerator is not None:
+            held, room = self._state, self.room.accelerator
+        width = int(min(width, room // held, most_on_host))
         while True:
-            compiled = compile_for(width)
+            row = trees.take(self.tickets, np.zeros(width * len(devices), int))
+            compiled = programs.compile_programs(self.loop, row, devices, episodes, greedy)
             scratch = [stage.memory_analysis().temp_size_in_bytes for stage in compiled]
             tile = width * held + max(scratch)
             if tile <= room:
                 break
             if width == 1:
-                raise self._too_large(tile, in_evaluation=scratch[2] == max(scratch))
+                raise self._too_large(tile, room, in_evaluation=scratch[2] == max(scratch))
             width = max(min(int(width * room / tile), width - 1), 1)
         workers = min(machine.count_workers(), int(room // tile))
-        tiles = (room - workers * max(scratch)) // (width * held)
+        agents = min((room - workers * max(scratch)) // held, most_on_host)
         if machine.on_cpu():
-            tiles = min(tiles, _CPU_WAVE_BYTES // (width * state))
-        return Plan(compiled, width, max(int(tiles) // workers, 1) * workers, workers, state)
+            agents = min(agents, _CPU_WAVE_BYTES // (len(devices) * self._state))
+        depth = max(int(agents) // (width * workers), 1)
+        return Plan(compiled, width, devices, workers, depth, self._state)
 
-    def _too_large(self, needed: float, in_evaluation: bool = False) -> JaxrlError:
+    def _too_large(self, needed: float, room: float, in_evaluation: bool = False) -> JaxrlError:
         fields = ["eval_episodes"] if in_evaluation else self._weighty_fields()
         return JaxrlError(
-            f"One agent needs {_size(needed)}, and there is room for {_size(self.room)}. "
+            f"One agent needs {_size(needed)}, and there is room for {_size(room)}. "
             f"Lower {' or '.join(fields)}, or allow more memory with max_memory."
         )
 

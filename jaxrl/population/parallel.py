@@ -1,4 +1,4 @@
-"""`jit(vmap(f))` that keeps every core busy."""
+"""`jit(vmap(f))` that keeps every core and device busy."""
 
 import functools
 from collections.abc import Callable
@@ -13,7 +13,7 @@ from jaxrl.core import trees
 from jaxrl.core.errors import JaxrlError
 from jaxrl.core.tracing import KEPT_PROGRAMS
 from jaxrl.population import machine
-from jaxrl.population.tiles import Tiling, in_threads
+from jaxrl.population.tiles import in_threads, join_rows, rows_of, tile_width
 
 T = TypeVar("T")
 
@@ -26,7 +26,7 @@ def parallel(function: Callable[..., T]) -> Callable[..., T]:
     >>> parallel(lambda x, y: x * y)(jnp.arange(3), jnp.arange(3)).tolist()
     [0, 1, 4]
     """
-    single, tiled = _jitted(function)
+    single = _single(function)
 
     @functools.wraps(function)
     def mapped(*args: Any, **kwargs: Any) -> T:
@@ -44,20 +44,28 @@ def parallel(function: Callable[..., T]) -> Callable[..., T]:
         closes_over_tracers = len(program.in_avals) > len(leaves)
         if closes_over_tracers or any(isinstance(x, Tracer) for x in (*leaves, jnp.zeros(()))):
             return jax.vmap(single)((args, kwargs))  # Inside another transformation.
-        tiling = Tiling.plan(len(leaves[0]), program.jaxpr)
+        agents = len(leaves[0])
+        width = tile_width(agents, program.jaxpr, machine.count_lanes())
+        devices = machine.devices()[: -(-agents // width)]
+        tiled = _tiled(single, devices)
+        if width == agents:
+            return tiled((args, kwargs))
         # Slicing and joining on the host compiles nothing.
-        hosted = trees.to_host((args, kwargs))
-        tiles = [trees.take(hosted, tiling.members(t)) for t in range(len(tiling))]
-        inputs = [trees.with_keys(tile, shapes) for tile in tiles]
-        results = list(in_threads(tiled.lower(inputs[0]).compile(), inputs))
-        joined = tiling.join([trees.to_host(result) for result in results])
-        return trees.with_keys(jax.device_put(joined), results[0])
+        hosted, rows = trees.to_host((args, kwargs)), rows_of(agents, width * len(devices))
+        inputs = [trees.with_keys(trees.take(hosted, row), shapes) for row in rows]
+        compiled = tiled.lower(inputs[0]).compile()
+        results = list(in_threads(compiled, inputs, machine.count_workers()))
+        return trees.with_keys(jax.device_put(join_rows(results, agents)), results[0])
 
     return mapped
 
 
 @functools.lru_cache(KEPT_PROGRAMS)
-def _jitted(function: Callable[..., Any]) -> tuple[Any, Any]:
-    # The inner jit keeps the one trace that both planning and compiling need.
-    single = jax.jit(lambda arguments: function(*arguments[0], **arguments[1]))
-    return single, jax.jit(jax.vmap(single), compiler_options=machine.compiler_options())
+def _single(function: Callable[..., Any]) -> Any:
+    # This inner jit keeps the one trace that both planning and compiling need.
+    return jax.jit(lambda arguments: function(*arguments[0], **arguments[1]))
+
+
+@functools.lru_cache(KEPT_PROGRAMS)
+def _tiled(single: Any, devices: machine.Devices) -> Any:
+    return machine.spread(jax.vmap(single), [True], devices)

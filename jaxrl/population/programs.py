@@ -34,7 +34,7 @@ class Scored(NamedTuple):
 
 
 class Programs(NamedTuple):
-    """The stages below, each compiled for one tile."""
+    """The stages below, each compiled for one row of tiles."""
 
     start: Any
     advance: Any
@@ -65,13 +65,15 @@ def score(progress: Progress, loop: Loop, ticket: Ticket, episodes: int, greedy:
     return Scored(trained.replace(diverged=diverged), jnp.where(diverged, jnp.nan, mean))
 
 
-def compile_programs(loop: Loop, tickets: Ticket, episodes: int, greedy: bool) -> Programs:
-    """Return the stages, compiled for a tile like `tickets`. A second call finds them cached."""
+def compile_programs(
+    loop: Loop, tickets: Ticket, devices: machine.Devices, episodes: int, greedy: bool
+) -> Programs:
+    """Return the stages, compiled for a row like `tickets`. A second call finds them cached."""
     kind = jax.tree.structure((loop, tickets)), len(tickets.index)
-    starting, advancing, scoring = _tiled(episodes, greedy, kind)
-    progress, block = starting.eval_shape(loop, tickets), np.uint32(0)
+    starting, advancing, scoring = _tiled(devices, episodes, greedy, kind)
+    progress, firsts = starting.eval_shape(loop, tickets), np.zeros(len(devices), np.uint32)
     calls = [
-        (advancing, (progress, loop, tickets, block, block)),
+        (advancing, (progress, loop, tickets, firsts, np.uint32(0))),
         (starting, (loop, tickets)),
         (scoring, (progress, loop, tickets)),
     ]
@@ -82,11 +84,15 @@ def compile_programs(loop: Loop, tickets: Ticket, episodes: int, greedy: bool) -
 
 
 @functools.lru_cache(KEPT_PROGRAMS)
-def _tiled(episodes: int, greedy: bool, kind: Any) -> tuple[Any, Any, Any]:
-    jit = functools.partial(jax.jit, compiler_options=machine.compiler_options())
+def _tiled(devices: machine.Devices, episodes: int, greedy: bool, kind: Any) -> tuple[Any, ...]:
+    def advancing(progress: Progress, loop: Loop, tickets: Ticket, firsts: Array, stop: Any) -> Any:
+        # Each tile of a row goes on from its own block.
+        tiled = jax.vmap(advance, (0, None, 0, None, None))
+        return tiled(progress, loop, tickets, firsts[0], stop)
+
     scoring = functools.partial(score, episodes=episodes, greedy=greedy)
     return (
-        jit(jax.vmap(start, (None, 0))),
-        jit(jax.vmap(advance, (0, None, 0, None, None)), donate_argnums=0),
-        jit(jax.vmap(scoring, (0, None, 0))),
+        machine.spread(jax.vmap(start, (None, 0)), [False, True], devices),
+        machine.spread(advancing, [True, False, True, True, False], devices, donate_argnums=0),
+        machine.spread(jax.vmap(scoring, (0, None, 0)), [True, False, True], devices),
     )

@@ -1,9 +1,12 @@
 """What a run returns."""
 
 import dataclasses
+import functools
+import math
 import operator
+import os
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import jax
 import numpy as np
@@ -11,18 +14,37 @@ import numpy as np
 from jaxrl.core import trees
 from jaxrl.core.errors import JaxrlError
 from jaxrl.policies import Policy
+from jaxrl.policies.storage import storable
+from jaxrl.population.sweep import Point, Sweep, label
+from jaxrl.report import stats, tidy
+from jaxrl.report.series import Series
+
+
+@storable
+@dataclasses.dataclass(frozen=True)
+class Stack:
+    """The final policies of the settings that shared a compilation."""
+
+    settings: np.ndarray  # Places among the sweep's points.
+    policies: Policy  # [settings, seeds, ...]
+
+    @classmethod
+    def create(cls, settings: np.ndarray, policies: Policy, leading: tuple[int, ...]) -> Self:
+        """Return the stack of policies whose arrays start with the axes `leading`."""
+        shape = len(settings), math.prod(leading) // len(settings)
+        return cls(settings, _reshaped(policies, len(leading), shape))
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
 class Result:
-    """A trained population. Its arrays have an axis for each swept name, then one for seeds."""
+    """A trained population. Its arrays have the sweep's axes, then one for seeds."""
 
     config: dict[str, Any]  # Everything that was asked for.
     returns: np.ndarray  # Each final policy's mean evaluation return. NaN if it diverged.
     diverged_at: np.ndarray  # The step by which a NaN or an infinity appeared, or -1.
     metrics: dict[str, np.ndarray]  # With a last axis of points.
-    steps: np.ndarray  # [points]
-    policies: Policy  # Every final policy, stacked.
+    steps: np.ndarray  # [points], after the sweep's axes if it differs along them.
+    stacks: list[Stack]
     solved_return: float | None
     device: str
     compile_seconds: float
@@ -31,8 +53,13 @@ class Result:
     out: Path | None = None
 
     @property
-    def steps_per_agent(self) -> int:
-        return int(self.steps[-1])
+    def steps_per_agent(self) -> Any:
+        """A number, or an array with the sweep's axes if `steps` has them."""
+        return int(self.steps[-1]) if self.steps.ndim == 1 else self.steps[..., -1]
+
+    @property
+    def steps_in_all(self) -> int:
+        return int(np.broadcast_to(self.steps[..., -1:], self.returns.shape).sum())
 
     @property
     def diverged(self) -> np.ndarray:
@@ -43,6 +70,28 @@ class Result:
         """Whether each agent reached the task's threshold. None if the task has none."""
         return None if self.solved_return is None else self.returns >= self.solved_return
 
+    @functools.cached_property
+    def settings(self) -> list[Point]:
+        """The swept values of each row of `returns.reshape(-1, num_seeds)`."""
+        return Sweep(self.config["sweep"]).points
+
+    @functools.cached_property
+    def ranking(self) -> stats.Ranking:
+        """The settings by their interquartile mean return, with intervals."""
+        return stats.rank(self.returns.reshape(len(self.settings), -1))
+
+    @property
+    def policies(self) -> Policy:
+        """Every final policy, stacked like `returns`."""
+        parts = [stack.policies for stack in self.stacks]
+        kinds = {(jax.tree.structure(p), *(x.shape[1:] for x in jax.tree.leaves(p))) for p in parts}
+        if len(kinds) > 1:
+            raise JaxrlError("This sweep's policies differ in shape. Take each with policy(index).")
+        whole = trees.concatenate(parts)
+        if len(parts) > 1:
+            whole = trees.take(whole, np.concatenate([s.settings for s in self.stacks]).argsort())
+        return _reshaped(whole, 2, self.returns.shape)
+
     def policy(self, index: int | tuple[int, ...] = 0) -> Policy:
         """Return one agent's final policy. `index` is as for `returns`."""
         place, shape = index if isinstance(index, tuple) else (index,), self.returns.shape
@@ -50,10 +99,56 @@ class Result:
             place = tuple(range(n)[operator.index(i)] for i, n in zip(place, shape, strict=True))
         except (IndexError, TypeError, ValueError):
             raise JaxrlError(f"There is no agent {index!r} in a result of shape {shape}.") from None
-        return jax.device_put(trees.take(self.policies, place))
+        setting, seed = divmod(np.ravel_multi_index(place, shape), shape[-1])
+        stack = next(stack for stack in self.stacks if setting in stack.settings)
+        return jax.device_put(
+            trees.take(stack.policies, (stack.settings.searchsorted(setting), seed))
+        )
+
+    def series(self) -> list[Series]:
+        """Return each setting's agents apart, as pictures and tables take them."""
+        shape, config = self.returns.shape[:-1], self.config
+        steps = np.broadcast_to(self.steps, (*shape, self.steps.shape[-1]))
+
+        def at(place: tuple[int, ...], point: Point) -> Series:
+            points = slice(steps[place].argmax() + 1)  # Without any padding.
+            return Series(
+                label(point) or config["algorithm"],
+                config["algorithm"],
+                config["env"],
+                point,
+                config["seed"],
+                self.returns[place],
+                self.diverged_at[place],
+                self.solved_return,
+                steps[place][points],
+                {name: curves[place][:, points] for name, curves in self.metrics.items()},
+            )
+
+        return list(map(at, np.ndindex(shape), self.settings))
+
+    def plot(self, metric: str = "episode_return", ax: Any = None) -> Any:
+        """Return a Matplotlib figure of a metric's IQM and its band, for the best settings."""
+        from jaxrl.report import charts
+
+        series = self.series()
+        return charts.curves([series[i] for i in self.ranking.order], metric, ax)
+
+    def to_csv(self, path: str | os.PathLike[str]) -> None:
+        """Write a table with a row for each agent."""
+        tidy.write(path, {str(self.out or ""): self.series()})
 
     def __repr__(self) -> str:
         return (
             f"Result({self.config['algorithm']} on {self.config['env']}, shape "
-            f"{self.returns.shape}, {self.steps_per_agent:,} steps each)"
+            f"{self.returns.shape}, {span(self.steps_per_agent)} steps each)"
         )
+
+
+def span(counts: Any) -> str:
+    low, high = np.min(counts), np.max(counts)
+    return f"{low:,}" if low == high else f"{low:,} to {high:,}"
+
+
+def _reshaped(tree: Any, axes: int, shape: tuple[int, ...]) -> Any:
+    return jax.tree.map(lambda x: x.reshape(*shape, *x.shape[axes:]), tree)

@@ -1,35 +1,26 @@
 """Training a population: every seed at every point of a sweep."""
 
 import contextlib
-import math
 import os
 import time
-from collections.abc import Mapping, Sequence
-from pathlib import Path
+from typing import Any
 
-import jax
-import numpy as np
-
-from jaxrl.core import trees, values
+from jaxrl.core import values
 from jaxrl.core.errors import JaxrlError
 from jaxrl.core.protocols import Algorithm, Environment
 from jaxrl.core.tracing import usual_rules
 from jaxrl.policies import Policy, storage
-from jaxrl.population import machine, memory, programs
-from jaxrl.population.config import describe, digests
+from jaxrl.population import groups, machine, memory
+from jaxrl.population.board import Board
+from jaxrl.population.config import differences
 from jaxrl.population.display import Display
-from jaxrl.population.folder import Folder
+from jaxrl.population.driver import Driver
+from jaxrl.population.folder import Folder, folder_path
+from jaxrl.population.hosts import Hosts
 from jaxrl.population.interrupts import Interrupted, StopRequest, deferred_signals
-from jaxrl.population.position import Position
-from jaxrl.population.programs import Ticket
+from jaxrl.population.job import Job
 from jaxrl.population.result import Result
-from jaxrl.population.sweep import Sweep
-from jaxrl.population.tiles import Tiling
-from jaxrl.population.waves import Population
-from jaxrl.training.evaluation import MAX_EPISODES
-from jaxrl.training.loop import Loop
-
-MAX_AGENTS = 10_000_000
+from jaxrl.population.sweep import SweepLike
 
 
 @usual_rules()
@@ -40,7 +31,7 @@ def run(
     *,
     num_seeds: int = 1,
     seed: int = 0,
-    sweep: Mapping[str, Sequence[float]] | None = None,
+    sweep: SweepLike = None,
     out: str | os.PathLike[str] | None = None,
     eval_episodes: int = 32,
     eval_greedy: bool | None = None,
@@ -48,110 +39,95 @@ def run(
     overwrite: bool = False,
     checkpoint_seconds: float | None = None,
     max_memory: int | str | None = None,
+    tensorboard: bool = False,
+    hosts: Hosts | None = None,
     progress: bool = True,
 ) -> Result:
     """Return `num_seeds` trained and evaluated agents for each point of `sweep`.
 
-    `sweep` maps floats of the algorithm, and `env.` parameters, to lists of values. All points
-    share the same seeds. With `out`, the run is checkpointed and stored in that folder: repeating
-    the call carries it on, or returns its result. `max_memory` is in bytes, or text such as "4GB".
+    `sweep` maps fields of the algorithm, and `env.` parameters, to lists of values, or is a list of
+    points. All points share the same seeds. With `out`, the run is checkpointed and stored in that
+    folder: repeating the call carries it on, or returns its result. `max_memory` is in bytes, or
+    text such as "4GB". With `hosts` from `connect`, every host makes the same call.
     """
-    began = time.perf_counter()
-    num_seeds = values.whole("num_seeds", num_seeds, 1, MAX_AGENTS)
-    seed = values.whole("seed", seed, 0, 2**32 - 1)
-    episodes = values.whole("eval_episodes", eval_episodes, 1, MAX_EPISODES)
-    overwrite = values.flag("overwrite", overwrite)
-    cap = None if max_memory is None else memory.parse_bytes(max_memory)
-    if checkpoint_seconds is not None:
-        checkpoint_seconds = values.real("checkpoint_seconds", checkpoint_seconds, 0)
-    if not isinstance(out, str | os.PathLike | None) or out == "":
-        raise JaxrlError(f"out must be the path of a folder, not {out!r}.")
-    loop = Loop.create(algo, env, total_steps, initial_policy)
-    grid = Sweep.create(sweep, loop)
-    shape = (*grid.shape, num_seeds)
-    if (agents := math.prod(shape)) > MAX_AGENTS:
-        raise JaxrlError(f"The run has {agents:,} agents. The limit is {MAX_AGENTS:,}.")
-    tickets = Ticket(np.full(agents, seed, np.uint32), *grid.columns(num_seeds))
-    first = trees.take(tickets, 0)
-    supplied = digests(loop)
-    # A user's class may have been edited since it was last compiled.
-    loop = jax.device_put(loop.replace(edition=supplied.get("algorithm", "")))
-    state, program = programs.outline(loop, first)
-    policy = jax.eval_shape(loop.finish, state).policy
-    greedy = (
-        policy.greedy_by_default if eval_greedy is None else values.flag("eval_greedy", eval_greedy)
-    )
-    config = describe(
-        algo,
-        env,
-        total_steps=int(total_steps),
-        num_seeds=num_seeds,
-        seed=seed,
-        sweep=grid.axes,
-        eval_episodes=episodes,
-        eval_greedy=greedy,
-        digests=supplied,
-    )
+    began, hosts = time.perf_counter(), hosts or Hosts()
+    if not isinstance(hosts, Hosts):
+        raise JaxrlError(f"hosts must be what jaxrl.connect returns, not {hosts!r}.")
+    with hosts.together(), contextlib.ExitStack() as stack:
+        overwrite = values.flag("overwrite", overwrite)
+        cap = None if max_memory is None else memory.parse_bytes(max_memory)
+        if checkpoint_seconds is not None:
+            checkpoint_seconds = values.real("checkpoint_seconds", checkpoint_seconds, 0)
+        scoring = eval_episodes, eval_greedy
+        job = Job.create(algo, env, total_steps, num_seeds, seed, sweep, *scoring, initial_policy)
+        _check_agreement(job, hosts)
+        # The first host alone has the folder, so its word on it counts.
+        path = folder_path(hosts.ask_first(lambda: out if out is None else str(folder_path(out))))
+        board = None
+        if hosts.ask_first(lambda: values.flag("tensorboard", tensorboard)):
+            board = stack.enter_context(Board(path, job.sweep, job.shape[-1], hosts))
 
-    with contextlib.ExitStack() as stack:
         folder, stop = None, StopRequest()
-        if out is not None:
-            storage.check_storable(policy)
-            folder = stack.enter_context(Folder(Path(out).expanduser(), config, overwrite))
-            if stored := folder.finished():
-                return stored
+        if path:
+            storage.check_storable(job.policy)
+            if hosts.index == 0:
+                folder = stack.enter_context(Folder(path, job.config, overwrite))
+            stored = folder.finished() if folder else None
+            fields: Any = hosts.ask_first(lambda: stored and vars(stored) | {"out": None})
+            if fields:
+                return stored or Result(**fields)
             stop = stack.enter_context(deferred_signals())
-        title, steps = f"{config['algorithm']} on {env.name}", agents * loop.schedule.total_steps
-        display = stack.enter_context(Display(title, steps, progress))
-
-        def compile_for(width: int) -> programs.Programs:
-            tile = trees.take(tickets, np.zeros(width, int))
-            return programs.compile_programs(loop, tile, episodes, greedy)
-
-        width = folder.stored_width() if folder else None
-        width = width or Tiling.plan(agents, program, memory.widest_tile(state)).width
-        room = memory.room_for_agents(cap)
-        plan = memory.Planner(loop, first, agents, room, bool(folder)).plan(width, compile_for)
-        compile_seconds = time.perf_counter() - began
-        if stop.signal:
-            raise Interrupted("Stopped before training.", stop.signal, begun=False)
-        position = _open(folder, plan)
-        position.compile_seconds += compile_seconds
-
-        checkpoints = folder.checkpoints if folder else None
-        population = Population(
-            loop, tickets, plan, position, display, checkpoints, checkpoint_seconds, stop
-        )
-        trained, returns = jax.tree.map(
-            lambda x: x.reshape(*shape, *x.shape[1:]), population.train()
-        )
-        result = Result(
-            config=config,
-            returns=returns,
-            diverged_at=trained.diverged_at,
-            metrics=trained.metrics,
-            steps=trained.steps,
-            policies=trained.policy,
-            solved_return=grid.solved_return(env),
-            device=machine.device_name(),
-            compile_seconds=position.compile_seconds,
-            train_seconds=position.train_seconds,
-            eval_seconds=position.eval_seconds,
-            out=folder.path if folder else None,
-        )
+        title = f"{job.config['algorithm']} on {env.name}"
+        display = stack.enter_context(Display(title, job.steps, progress and hosts.index == 0))
+        driver = Driver(job.groups, hosts, display, board, folder, checkpoint_seconds, stop)
+        result = _train(job, driver, cap, 2 * hosts.count * bool(path), began)
         if folder:
             folder.save(result)
-        if stop.signal:  # It came too late to save any work, but the caller must still stop.
-            raise Interrupted(f"Stopped, with the whole result saved in {out}.", stop.signal)
+        # A signal may come too late to save any work, but the caller must still stop.
+        if signal := max(hosts.gather(stop.signal)):
+            raise Interrupted(f"Stopped, with the whole result saved in {path}.", signal)
         return result
 
 
-def _open(folder: Folder | None, plan: memory.Plan) -> Position:
-    """Return where training starts: at the folder's newest checkpoint, or at the beginning."""
-    if folder is None:
-        return Position(plan.width)
-    folder.begin(plan.width)
-    restored = folder.checkpoints.restore(
-        lambda arrays: Position.unpack(arrays, plan.programs, plan.width, plan.tiles)
+def _check_agreement(job: Job, hosts: Hosts) -> None:
+    for host, config in enumerate(hosts.gather(job.config)):
+        if changed := differences(config, job.config):
+            raise JaxrlError(f"Host {host} was given a run that differs in {', '.join(changed)}.")
+
+
+def _train(job: Job, driver: Driver, cap: int | None, copies: int, began: float) -> Result:
+    """Compile and train each unfinished group in turn. All are checked against memory first."""
+    hosts, folder, room = driver.hosts, driver.folder, memory.Room.measure(cap)
+    planners = [memory.Planner(group.loop, group.tickets, room, copies) for group in job.groups]
+    position = driver.restore()
+    for turn, planner in enumerate(planners[len(position.groups) :]):
+        driver.display.show_status("compiling")
+        planner.room = memory.Room.measure(cap) if turn else room
+        plan = _agreed_plan(planner, position.width, job, hosts)
+        position.compile_seconds += time.perf_counter() - began
+        if turn == 0 and (signal := max(hosts.gather(driver.stop.signal))):
+            raise Interrupted("Stopped before training.", signal, begun=False)
+        if turn == 0 and folder:
+            folder.begin()
+        driver.train_next_group(plan)
+        began = time.perf_counter()
+    names = hosts.gather(machine.device_name())
+    return Result(
+        config=job.config,
+        **groups.merge(job.groups, position.groups, job.shape),
+        device=f"{len(names)} hosts: " * (len(names) > 1) + "; ".join(dict.fromkeys(names)),
+        compile_seconds=position.compile_seconds,
+        train_seconds=position.train_seconds,
+        eval_seconds=position.eval_seconds,
+        out=folder.path if folder else None,
     )
-    return restored or Position(plan.width)
+
+
+def _agreed_plan(planner: memory.Planner, width: int, job: Job, hosts: Hosts) -> memory.Plan:
+    """Return this host's plan, with tiles that suit every host. A resumed group keeps its own."""
+    lanes = sum(hosts.gather(machine.count_lanes()))
+    width = width or min(hosts.gather(planner.best_width(lanes)))
+    scoring = job.config["eval_episodes"], job.config["eval_greedy"]
+    plan = planner.plan(width, *scoring)
+    narrowest = min(hosts.gather(plan.width))
+    return plan if narrowest == plan.width else planner.plan(narrowest, *scoring)

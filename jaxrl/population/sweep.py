@@ -1,6 +1,8 @@
-"""A grid over floats of the algorithm and the environment."""
+"""The settings that a run tries: a grid of values, or a list of points."""
 
 import dataclasses
+import functools
+import itertools
 import math
 from collections.abc import Mapping, Sequence
 from typing import Any, Self
@@ -8,59 +10,81 @@ from typing import Any, Self
 import jax
 import numpy as np
 
-from jaxrl.core import trees, values
+from jaxrl.core import values
 from jaxrl.core.errors import JaxrlError, unknown
 from jaxrl.core.protocols import Environment
+from jaxrl.core.settings import Settings, fields_of
 from jaxrl.training.loop import Loop
 
 MAX_SWEEP_POINTS = 100_000
 
+# Names are fields of the algorithm, `env.` and a parameter, or `total_steps`.
+Point = dict[str, Any]
+SweepLike = Mapping[str, Any] | Sequence[Mapping[str, Any]] | None
+
 
 @dataclasses.dataclass(frozen=True)
 class Sweep:
-    """The values of each swept name: a field of the algorithm, or `env.` and a parameter."""
+    """A grid has an axis for each name, and a list has one. No sweep is a grid without axes."""
 
-    axes: dict[str, list[float]]
+    spec: dict[str, list[Any]] | list[Point]
 
     @classmethod
-    def create(cls, axes: Mapping[str, Any] | None, loop: Loop) -> Self:
-        """Return the sweep, having tried its extremes on the algorithm or the environment."""
-        if not isinstance(axes, Mapping | None):
-            raise JaxrlError("sweep maps names to values, as in {'learning_rate': [1e-4, 1e-3]}.")
-        axes = axes or {}
-        current = {**fields(loop.algo), **{f"env.{k}": v for k, v in loop.env.params.items()}}
-        for name, points in axes.items():
+    def create(cls, given: SweepLike, algo: Any, env: Environment, total_steps: int) -> Self:
+        """Return the sweep, with each value checked by itself."""
+        current = sweepable(algo, env, total_steps)
+
+        def checked(name: str, value: Any) -> Any:
             if name not in current:
                 raise unknown("name to sweep", name, current)
-            if not _is_float(current[name]):
-                raise JaxrlError(f"Only floats can be swept, and {name} is {current[name]!r}.")
-            listed = isinstance(points, Sequence) or getattr(points, "ndim", 0) == 1
-            if isinstance(points, str) or not listed or len(points) == 0:
-                raise JaxrlError(f"The sweep over {name} needs a list of values, not {points!r}.")
-        if (count := math.prod(map(len, axes.values()))) > MAX_SWEEP_POINTS:
-            raise JaxrlError(f"The sweep has {count:,} points. The limit is {MAX_SWEEP_POINTS:,}.")
-        checked = {name: [values.real(name, v) for v in points] for name, points in axes.items()}
-        for name, points in checked.items():
-            low, high = (apply(loop, {name: value}) for value in (min(points), max(points)))
-            if not trees.same_structure(low.algo, high.algo):
-                raise JaxrlError(f"{name} is a static field, so it cannot be swept.")
-        return cls(checked)
+            if isinstance(algo, Settings) and name in vars(algo):
+                value = fields_of(type(algo))[name].check(name, value)
+            if is_float(current[name]):
+                return values.scalar(name, value)
+            if type(current[name]) is int:
+                return values.whole(name, value, -math.inf)
+            return values.flag(name, value) if type(current[name]) is bool else value
+
+        if given is None or isinstance(given, Mapping):
+            grid = dict(given or {})
+            for name, axis in grid.items():
+                if name not in current:
+                    raise unknown("name to sweep", name, current)
+                if not _is_list(axis):
+                    raise JaxrlError(f"The sweep over {name} needs a list of values, not {axis!r}.")
+            check_size(math.prod(map(len, grid.values())))
+            return cls({name: [checked(name, v) for v in axis] for name, axis in grid.items()})
+        if not _is_list(given) or not all(isinstance(point, Mapping) for point in given):
+            raise JaxrlError(
+                "sweep is a grid, as in {'gamma': [0.9, 0.99]}, or a list of points, as in "
+                "[{'gamma': 0.9}, {'gamma': 0.99}]."
+            )
+        check_size(len(given))
+        usual = {name: current.get(name) for point in given for name in point}
+        return cls([{n: checked(n, v) for n, v in (usual | dict(p)).items()} for p in given])
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return tuple(map(len, self.axes.values()))
+        spec = self.spec
+        return tuple(map(len, spec.values())) if isinstance(spec, dict) else (len(spec),)
 
-    def solved_return(self, env: Environment) -> float | None:
-        """Return the task's threshold, unless it differs across the sweep."""
-        swept = {name[4:]: points for name, points in self.axes.items() if name.startswith("env.")}
-        ends = [env.with_params(**{n: end(v) for n, v in swept.items()}) for end in (min, max)]
-        return ends[0].solved_return if ends[0].solved_return == ends[1].solved_return else None
+    @functools.cached_property
+    def points(self) -> list[Point]:
+        """Every setting, in the order of a result's flattened axes."""
+        if not isinstance(grid := self.spec, dict):
+            return grid
+        return [dict(zip(grid, row, strict=True)) for row in itertools.product(*grid.values())]
 
-    def columns(self, num_seeds: int) -> tuple[np.ndarray, dict[str, np.ndarray]]:
-        """Return each agent's index among the seeds, and its value of each swept name."""
-        axes = [np.array(points, np.float32) for points in self.axes.values()]
-        *swept, seeds = np.meshgrid(*axes, np.arange(num_seeds, dtype=np.uint32), indexing="ij")
-        return seeds.ravel(), {n: grid.ravel() for n, grid in zip(self.axes, swept, strict=True)}
+
+def check_size(count: int) -> None:
+    if count > MAX_SWEEP_POINTS:
+        raise JaxrlError(f"The sweep has {count:,} points. The limit is {MAX_SWEEP_POINTS:,}.")
+
+
+def sweepable(algo: Any, env: Environment, total_steps: int) -> Point:
+    """Return every name that a sweep takes, with the value that it has without one."""
+    of_env = {f"env.{name}": value for name, value in env.params.items()}
+    return fields(algo) | of_env | {"total_steps": total_steps}
 
 
 def fields(algo: Any) -> dict[str, Any]:
@@ -70,17 +94,34 @@ def fields(algo: Any) -> dict[str, Any]:
     return {field.name: getattr(algo, field.name) for field in dataclasses.fields(algo)}
 
 
-def apply(loop: Loop, point: Mapping[str, Any]) -> Loop:
-    """Return the loop at one point of a sweep. The values may be traced."""
-    algo: Any = loop.algo
-    of_env = {name[4:]: value for name, value in point.items() if name.startswith("env.")}
-    of_algo = {name: value for name, value in point.items() if not name.startswith("env.")}
-    return loop.replace(
-        algo=dataclasses.replace(algo, **of_algo) if of_algo else algo,
-        env=loop.env.with_params(**of_env) if of_env else loop.env,
+def env_part(point: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the environment's parameters that a point sets."""
+    return {name[4:]: value for name, value in point.items() if name.startswith("env.")}
+
+
+def at_point(algo: Any, env: Environment, point: Mapping[str, Any]) -> tuple[Any, Environment]:
+    """Return the algorithm and the environment at one point of a sweep. Floats may be traced."""
+    of_algo = {name: value for name, value in point.items() if name in fields(algo)}
+    return (
+        dataclasses.replace(algo, **of_algo) if of_algo else algo,
+        env.with_params(**of_env) if (of_env := env_part(point)) else env,
     )
 
 
-def _is_float(value: Any) -> bool:
+def apply(loop: Loop, point: Mapping[str, Any]) -> Loop:
+    algo, env = at_point(loop.algo, loop.env, point)
+    return loop.replace(algo=algo, env=env)
+
+
+def label(point: Mapping[str, Any]) -> str:
+    return " ".join(f"{name}={values.show(value)}" for name, value in point.items())
+
+
+def is_float(value: Any) -> bool:
     is_scalar_array = isinstance(value, np.generic | np.ndarray | jax.Array) and value.ndim == 0
     return isinstance(value, float) or (is_scalar_array and value.dtype.kind == "f")
+
+
+def _is_list(axis: Any) -> bool:
+    listed = isinstance(axis, Sequence) or getattr(axis, "ndim", 0) == 1
+    return listed and not isinstance(axis, str) and len(axis) > 0

@@ -2,19 +2,19 @@
 
 On a CPU, one `vmap` over every agent streams all weights through memory at each operation, and
 leaves cores idle. A tile is just wide enough to repay the fixed cost of launching an operation,
-so it stays in cache, and each core works on tiles of its own.
+so it stays in cache, and each core works on tiles of its own. A row is a tile for each device.
 """
 
-import dataclasses
 import math
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, Self, TypeVar
+from typing import Any, TypeVar
 
 import jax
 import numpy as np
 from jax.extend.core import ClosedJaxpr, Jaxpr
 
+from jaxrl.core import trees
 from jaxrl.core.trees import count_bytes
 from jaxrl.population import machine
 
@@ -27,44 +27,34 @@ _CACHED_BYTES = 24_576  # Results this small stay in the nearest cache, however 
 _ASSUMED_TRIPS = 8  # For a loop whose length is only known when it runs.
 
 
-@dataclasses.dataclass(frozen=True)
-class Tiling:
-    agents: int
-    width: int
-
-    @classmethod
-    def plan(cls, agents: int, program: Jaxpr, widest: int | None = None) -> Self:
-        """Return the tiles for a population, given the program of one agent."""
-        width, workers = agents, machine.count_workers()
-        if machine.on_cpu():
-            operations, written = _work(program)
-            size = max(written, 1) / max(operations, 1)
-            width = round(max(math.sqrt(_LAUNCH_OVER_CACHE_COST / size), _CACHED_BYTES / size))
-        width = max(min(width, widest or agents), 1)
-        # Of the widths near that, take the widest that wastes little on padding and idle workers.
-        widths = range(min(width, _divide_up(agents, workers)), 0, -1)
-        load = {w: w * _divide_up(agents, w * workers) for w in widths[: width // 2 + 1]}
-        least = min(load.values())
-        return cls(agents, next(w for w in load if load[w] <= 1.02 * least))
-
-    def __len__(self) -> int:
-        return _divide_up(self.agents, self.width)
-
-    def members(self, tile: int) -> np.ndarray:
-        """Return the indices of a tile's agents. The last tile is padded with repeats."""
-        return np.minimum(tile * self.width + np.arange(self.width), self.agents - 1)
-
-    def count_members(self, tile: int) -> int:
-        return min(self.width, self.agents - tile * self.width)
-
-    def join(self, tiles: list[T]) -> T:
-        """Return the results of all tiles as one tree, on the host, without the padding."""
-        return jax.tree.map(lambda *parts: np.concatenate(parts)[: self.agents], *tiles)
+def tile_width(agents: int, program: Jaxpr, lanes: int, widest: int | None = None) -> int:
+    """Return the width of tiles, given one agent's program and how many tiles run at once."""
+    width = agents
+    if machine.on_cpu():
+        operations, written = _work(program)
+        size = max(written, 1) / max(operations, 1)
+        width = round(max(math.sqrt(_LAUNCH_OVER_CACHE_COST / size), _CACHED_BYTES / size))
+    width = max(min(width, widest or agents), 1)
+    # Of the widths near that, take the widest that wastes little on padding and idle lanes.
+    widths = range(min(width, _divide_up(agents, lanes)), 0, -1)
+    load = {w: w * _divide_up(agents, w * lanes) for w in widths[: width // 2 + 1]}
+    least = min(load.values())
+    return next(w for w in load if load[w] <= 1.02 * least)
 
 
-def in_threads(function: Callable[[Any], T], items: Iterable[Any], workers: int = 0) -> Iterator[T]:
-    """Yield `function(item)` for each item, in order. By default every core works."""
-    with ThreadPoolExecutor(workers or machine.count_workers()) as pool:
+def rows_of(agents: int, size: int) -> np.ndarray:
+    """Return the agents' indices as [rows, size]. The last row is padded with repeats."""
+    return np.minimum(np.arange(_divide_up(agents, size) * size), agents - 1).reshape(-1, size)
+
+
+def join_rows(rows: list[T], agents: int) -> T:
+    """Return the results of all rows as one tree, on the host, without the padding."""
+    return trees.take(trees.concatenate(list(map(trees.to_host, rows))), slice(agents))
+
+
+def in_threads(function: Callable[[Any], T], items: Iterable[Any], workers: int) -> Iterator[T]:
+    """Yield `function(item)` for each item, in order."""
+    with ThreadPoolExecutor(workers) as pool:
         yield from pool.map(lambda item: jax.block_until_ready(function(item)), items)
 
 

@@ -1,142 +1,93 @@
-"""Driving tiles through training, a wave at a time, with checkpoints between calls."""
+"""One host's share of a wave: the agents that are in its memory together."""
 
-import dataclasses
-import math
-import time
-import warnings
-
+import jax
 import numpy as np
 
 from jaxrl.core import trees
-from jaxrl.population.checkpoints import Checkpoints
-from jaxrl.population.display import Display
-from jaxrl.population.interrupts import Interrupted, StopRequest
+from jaxrl.population import machine
+from jaxrl.population.checkpoints import Arrays
+from jaxrl.population.interrupts import StopRequest
 from jaxrl.population.memory import Plan
-from jaxrl.population.position import Position, join
+from jaxrl.population.position import filled, named
 from jaxrl.population.programs import Scored, Ticket
-from jaxrl.population.tiles import Tiling, in_threads
+from jaxrl.population.tiles import in_threads, join_rows, rows_of
 from jaxrl.training.loop import Loop, Progress
 
-# A round advances every tile of a wave to the same block. It is long enough to hide the cost of
-# each call, and short enough for the display to stay alive.
-_ROUND_SECONDS = 0.5
-_CALL_SECONDS = 0.025
 
-# By default, training goes on for this many times as long as a checkpoint takes: 2% of the time.
-_WORK_PER_CHECKPOINT = 50
-_LEAST_CHECKPOINT_SECONDS = 60
+class Wave:
+    """A stop leaves rows as they are, so tiles may have done different numbers of blocks."""
 
+    def __init__(
+        self, loop: Loop, tickets: Ticket, plan: Plan, restored: Arrays, stop: StopRequest
+    ) -> None:
+        """Start the agents, or carry on from `restored`, which is as `pack` gives it."""
+        self.loop = jax.device_put(loop, machine.sharding(plan.devices, False))
+        self.plan, self.stop, self.agents = plan, stop, len(tickets.index)
+        rows = rows_of(self.agents, plan.width * len(plan.devices))
+        self.tickets = [trees.take(tickets, row) for row in rows]
+        self.done = np.zeros((len(rows), len(plan.devices)), np.uint32)  # Blocks, for each tile.
+        self.states: list[Progress] = []
+        if restored and self.agents:
+            self._restore(restored, rows)
+        else:
+            self.states += in_threads(self._start, self.tickets, plan.workers)
 
-@dataclasses.dataclass
-class Population:
-    loop: Loop
-    tickets: Ticket
-    plan: Plan
-    position: Position
-    display: Display
-    checkpoints: Checkpoints | None
-    checkpoint_seconds: float | None
-    stop: StopRequest
+    @property
+    def reached(self) -> int:
+        """The blocks that every agent has done."""
+        return int(self.done.min(initial=self.loop.schedule.blocks))
 
-    def train(self) -> Scored:
-        """Return every agent, trained and scored."""
-        position, agents = self.position, len(self.tickets.index)
-        wave_size, schedule = self.plan.tiles * self.plan.width, self.loop.schedule
-        # Until one has been timed, a checkpoint is guessed to write 200 MB a second.
-        self._schedule_checkpoint(cost=1 + min(agents, wave_size) * self.plan.state_bytes / 2e8)
-        tiling = Tiling(agents - position.count_finished, self.plan.width)
-        under_way = [
-            int(schedule.steps_after(done)) * tiling.count_members(tile)
-            for tile, done in enumerate(position.blocks_done)
-        ]
-        self.display.begin_training(position.count_finished * schedule.total_steps + sum(under_way))
-        self._clock = time.perf_counter()
-        while (first := position.count_finished) < agents:
-            tiling = Tiling(min(wave_size, agents - first), self.plan.width)
-            tickets = [
-                trees.take(self.tickets, first + tiling.members(t)) for t in range(len(tiling))
-            ]
-            self._learn(tiling, tickets)
-            self._score(tiling, tickets)
-        return join(position.finished)
+    @property
+    def steps(self) -> int:
+        """The environment steps of all agents so far."""
+        each = self.loop.schedule.steps_after(self.done.ravel().astype(np.int64))
+        return int(each.repeat(self.plan.width)[: self.agents].sum())
 
-    def _learn(self, tiling: Tiling, tickets: list[Ticket]) -> None:
-        position, programs, schedule = self.position, self.plan.programs, self.loop.schedule
-        states, done, workers = position.states, position.blocks_done, self.plan.workers
-        fresh = tickets[len(states) :]
-        states += in_threads(lambda ticket: programs.start(self.loop, ticket), fresh, workers)
-        done += [0] * len(fresh)
-        seconds = max(_ROUND_SECONDS, _CALL_SECONDS * len(tiling) / workers)
-        seconds, blocks = min(seconds, self.checkpoint_seconds or seconds), 1
+    def advance(self, target: int) -> None:
+        """Bring every tile up to a number of blocks."""
 
-        def advance(tile: int) -> tuple[Progress, int]:
-            if self.stop.signal or done[tile] >= target:
-                return states[tile], done[tile]
-            span = np.uint32(done[tile]), np.uint32(target)
-            return programs.advance(states[tile], self.loop, tickets[tile], *span), target
+        def advance(row: int) -> Progress:
+            if self.stop.signal or (first := self.done[row].copy()).min() >= target:
+                return self.states[row]
+            self.done[row] = np.maximum(first, target)
+            inputs = self.states[row], self.loop, self.tickets[row], first, np.uint32(target)
+            return self.plan.programs.advance(*inputs)
 
-        while min(done) < schedule.blocks:
-            began, target = time.perf_counter(), min(min(done) + blocks, schedule.blocks)
-            for tile, (state, reached) in enumerate(
-                in_threads(advance, range(len(tiling)), workers)
-            ):
-                if steps := int(schedule.steps_after(reached) - schedule.steps_after(done[tile])):
-                    self.display.advance(steps * tiling.count_members(tile))
-                states[tile], done[tile] = state, reached
-            # Growth is capped, as early blocks can be far cheaper than later ones.
-            blocks = min(math.ceil(blocks * seconds / (time.perf_counter() - began)), 16 * blocks)
-            if self.display.visible:
-                self.display.show_return(_latest_return(states))
-            position.train_seconds += self._lap()
-            self._checkpoint_if_due()
+        self.states = list(in_threads(advance, range(len(self.states)), self.plan.workers))
 
-    def _score(self, tiling: Tiling, tickets: list[Ticket]) -> None:
-        position = self.position
+    def score(self) -> Arrays | None:
+        """Return the agents, finished and evaluated, or None if a stop came first."""
 
-        def score(tile: int) -> Scored | None:
-            state, program = position.states[tile], self.plan.programs.score
-            return None if self.stop.signal else program(state, self.loop, tickets[tile])
+        def score(row: int) -> Scored | None:
+            inputs = self.states[row], self.loop, self.tickets[row]
+            return None if self.stop.signal else self.plan.programs.score(*inputs)
 
-        self.display.show_status("evaluating")
-        scored = [s for s in in_threads(score, range(len(tiling)), self.plan.workers) if s]
-        if len(scored) == len(tiling):
-            position.finished.append(tiling.join(scored))
-            position.states, position.blocks_done = [], []
-        position.eval_seconds += self._lap()
-        if position.count_finished < len(self.tickets.index):
-            self._checkpoint_if_due()
+        rows = list(in_threads(score, range(len(self.states)), self.plan.workers))
+        if not all(rows):
+            return None
+        return named("finished", join_rows(rows, self.agents)) if rows else {}
 
-    def _checkpoint_if_due(self) -> None:
-        if self.checkpoints is None or (not self.stop.signal and time.perf_counter() < self._due):
-            return
-        failure = self.checkpoints.save(self.position.pack())
-        cost = self._lap()
-        self.position.train_seconds += cost
-        self._schedule_checkpoint(cost)
-        folder = self.checkpoints.path.parent
-        note = (
-            f"A checkpoint could not be written in {folder} ({failure}). Any earlier one is kept."
-        )
-        if self.stop.signal:
-            raise Interrupted(
-                note if failure else f"Stopped, and saved in {folder}.", self.stop.signal
-            )
-        if failure:
-            warnings.warn(note, stacklevel=1)
+    def totals(self, name: str) -> np.ndarray:
+        """Return a metric's sums and counts so far, as [2, agents, points]."""
+        return np.stack(join_rows([state.totals[name] for state in self.states], self.agents))
 
-    def _schedule_checkpoint(self, cost: float) -> None:
-        usual = max(_LEAST_CHECKPOINT_SECONDS, _WORK_PER_CHECKPOINT * cost)
-        wait = usual if self.checkpoint_seconds is None else self.checkpoint_seconds
-        self._due = time.perf_counter() + wait
+    def pack(self) -> Arrays:
+        """Return the agents' states, as [tiles, width, ...], and each tile's blocks."""
+        if not self.agents:
+            return {}
+        width, tiles = self.plan.width, -(-self.agents // self.plan.width)
+        flat = named("states", join_rows(self.states, tiles * width))
+        states = {name: x.reshape(tiles, width, *x.shape[1:]) for name, x in flat.items()}
+        return states | {"blocks_done": self.done.ravel()[:tiles]}
 
-    def _lap(self) -> float:
-        before, self._clock = self._clock, time.perf_counter()
-        return self._clock - before
+    def _start(self, tickets: Ticket) -> Progress:
+        return self.plan.programs.start(self.loop, tickets)
 
-
-def _latest_return(states: list[Progress]) -> float:
-    """Return the mean return of the episodes that ended in the latest point that has any."""
-    totals = np.concatenate([np.stack(state.totals["episode_return"], -1) for state in states])
-    totals = totals[np.isfinite(totals).all((1, 2))].sum(0)
-    totals = totals[totals[:, 1] > 0]
-    return float(totals[-1, 0] / totals[-1, 1]) if len(totals) else math.nan
+    def _restore(self, arrays: Arrays, rows: np.ndarray) -> None:
+        like, width = self.plan.programs.start.out_info, self.plan.width
+        self.done[:] = arrays["blocks_done"][rows[:, ::width] // width]
+        flat = {n: x.reshape(-1, *x.shape[2:]) for n, x in arrays.items() if n != "blocks_done"}
+        states, split = filled("states", like, flat), machine.sharding(self.plan.devices, True)
+        for row in rows:
+            placed = jax.device_put(trees.take(states, row), split, may_alias=False)
+            self.states.append(trees.with_keys(placed, like))

@@ -6,9 +6,9 @@ import numpy as np
 from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.colors import ListedColormap, Normalize
-from matplotlib.figure import Figure
 
 from jaxrl.core.grid import MOVES, cell_labels, characters
+from jaxrl.report.figure import Figure
 from jaxrl.report.grid_maps import GridMap
 
 _WALL, _NO_VALUE = "#33363d", "#e3e3e3"

@@ -10,7 +10,7 @@ from jax import Array
 
 from jaxrl.core import trees, values
 from jaxrl.core.errors import JaxrlError
-from jaxrl.core.protocols import Environment
+from jaxrl.core.protocols import Environment, Outcome
 from jaxrl.core.tracing import jit_recent, usual_rules
 from jaxrl.policies import Policy, TablePolicy
 from jaxrl.training import checks, rollout
@@ -39,6 +39,34 @@ def evaluate(
     `policy` may also be a table of actions or of their probabilities, such as a planner's.
     By default a learned policy acts greedily, and a given table of probabilities is sampled.
     """
+    policy, greedy = _checked(policy, env, key, greedy)
+    return _evaluate(policy, env, key, values.whole("episodes", episodes, 1, MAX_EPISODES), greedy)
+
+
+@usual_rules()
+def play(
+    policy: Policy | Array, env: Environment, key: Array, max_steps: int, greedy: bool | None = None
+) -> tuple[Any, Any, np.ndarray]:
+    """Return one episode's states, observations and rewards, as NumPy arrays.
+
+    The first two have a row more than the rewards, as they include the start.
+    """
+    policy, greedy = _checked(policy, env, key, greedy)
+    reset_key, loop_key = jax.random.split(key)
+
+    def step(episode: rollout.Episodes, time: Array) -> Any:
+        after, outcome = _step(policy, env, episode, jax.random.fold_in(loop_key, time), greedy)
+        return after, (after.env_state, outcome)
+
+    first = rollout.begin(env, jax.random.split(reset_key, 1))
+    times = jnp.arange(min(max_steps, env.max_steps_in_episode))
+    states, outcomes = trees.take(trees.to_host(jax.lax.scan(step, first, times)[1]), np.s_[:, 0])
+    steps = np.append((outcomes.terminated | outcomes.truncated)[:-1], True).argmax() + 1
+    later = trees.take((states, outcomes.obs), slice(steps))
+    return *trees.concatenate([trees.to_host(first[:2]), later]), outcomes.reward[:steps]
+
+
+def _checked(policy: Any, env: Environment, key: Array, greedy: bool | None) -> tuple[Policy, bool]:
     checks.check_environment(env)
     values.key(key)
     if isinstance(policy, list | np.ndarray | jax.Array):
@@ -50,9 +78,18 @@ def evaluate(
         if str(ours) != str(theirs):
             raise JaxrlError(f"The policy's {space} is {ours}, but {env.name}'s is {theirs}.")
     policy.check_single()
-    greedy = policy.greedy_by_default if greedy is None else greedy
-    episodes = values.whole("episodes", episodes, 1, MAX_EPISODES)
-    return _evaluate(policy, env, key, episodes, values.flag("greedy", greedy))
+    return policy, values.flag("greedy", policy.greedy_by_default if greedy is None else greedy)
+
+
+def _step(
+    policy: Policy, env: Environment, episodes: rollout.Episodes, key: Array, greedy: bool
+) -> tuple[rollout.Episodes, Outcome]:
+    action_key, env_key = jax.random.split(key)
+    action, memory = policy.step(episodes.memory, episodes.obs, None if greedy else action_key)
+    noise = env.noise(env_key, episodes.returns.shape)
+    env_state, outcome = jax.vmap(env.step)(episodes.env_state, action, noise)
+    returns = episodes.returns + outcome.reward
+    return rollout.Episodes(env_state, outcome.obs, memory, returns, episodes.lengths + 1), outcome
 
 
 @functools.partial(jit_recent, static_argnums=(3, 4))
@@ -61,12 +98,7 @@ def _evaluate(policy: Policy, env: Environment, key: Array, count: int, greedy: 
 
     def step(carry: tuple[Array, rollout.Episodes, Array]) -> Any:
         time, episodes, running = carry
-        action_key, env_key = jax.random.split(jax.random.fold_in(loop_key, time))
-        action, memory = policy.step(episodes.memory, episodes.obs, None if greedy else action_key)
-        noise = env.noise(env_key, (count,))
-        env_state, outcome = jax.vmap(env.step)(episodes.env_state, action, noise)
-        returns = episodes.returns + outcome.reward
-        after = rollout.Episodes(env_state, outcome.obs, memory, returns, episodes.lengths + 1)
+        after, outcome = _step(policy, env, episodes, jax.random.fold_in(loop_key, time), greedy)
         episodes = trees.select(running, after, episodes)
         return time + 1, episodes, running & ~outcome.terminated & ~outcome.truncated
 

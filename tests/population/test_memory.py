@@ -7,13 +7,13 @@ from tests.helpers import assert_same_bits, small
 
 def test_a_population_that_does_not_fit_runs_in_waves_to_the_same_bits(monkeypatch):
     arguments = small("dqn", buffer_size=4000), jaxrl.make("CartPole-v1"), 4000
-    whole, sizes, learn = jaxrl.run(*arguments, num_seeds=301), [], waves.Population._learn
+    whole, sizes, score = jaxrl.run(*arguments, num_seeds=301), [], waves.Wave.score
 
-    def counting(self, tiling, tickets):
-        sizes.append(tiling.agents)
-        learn(self, tiling, tickets)
+    def counting(self):
+        sizes.append(self.agents)
+        return score(self)
 
-    monkeypatch.setattr(waves.Population, "_learn", counting)
+    monkeypatch.setattr(waves.Wave, "score", counting)
     assert_same_bits(
         jaxrl.run(*arguments, num_seeds=301, max_memory="50MB").policies, whole.policies
     )

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import jaxrl
-from jaxrl.population.tiles import Tiling
+from jaxrl.population.tiles import join_rows, rows_of, tile_width
 from tests.helpers import assert_same_bits, keys, small
 
 
@@ -45,10 +45,9 @@ def test_unequal_lengths_are_refused():
 
 @given(st.integers(1, 5000), st.integers(1, 300))
 def test_tiles_hold_every_agent_once(agents, width):
-    tiling = Tiling(agents, width)
-    assert (tiling.join([tiling.members(t) for t in range(len(tiling))]) == np.arange(agents)).all()
+    assert (join_rows(list(rows_of(agents, width)), agents) == np.arange(agents)).all()
 
 
 def test_heavier_programs_get_narrower_tiles():
     light, heavy = (jax.make_jaxpr(jnp.tanh)(jnp.ones(n)).jaxpr for n in (1, 10_000))
-    assert Tiling.plan(4096, light).width > 20 * Tiling.plan(4096, heavy).width
+    assert tile_width(4096, light, 2) > 20 * tile_width(4096, heavy, 2)

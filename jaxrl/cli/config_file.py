@@ -1,0 +1,38 @@
+"""Reading the TOML files that people write: configs and experiments."""
+
+import tomllib
+from pathlib import Path
+from typing import Any
+
+from jaxrl.cli.parsing import param_value
+from jaxrl.core.errors import JaxrlError
+from jaxrl.core.files import read_text
+
+
+def read_config(path: str) -> dict[str, Any]:
+    """Return a file's settings, with names in lower case and with underscores."""
+    try:
+        content = tomllib.loads(read_text(path))
+    except tomllib.TOMLDecodeError as error:
+        raise JaxrlError(f"{path} is not valid TOML: {error}.") from error
+    if not content:
+        raise JaxrlError(f"{path} holds no settings.")
+    return normalized(content, path)
+
+
+def normalized(table: dict[str, Any], path: str) -> dict[str, Any]:
+    settings: dict[str, Any] = {}
+    for name, value in table.items():
+        key = name.strip().lower().replace("-", "_")
+        if key in settings:
+            raise JaxrlError(f"{path} sets {key} twice.")
+        settings[key] = value
+    for name in ("env_params", "grid", "random"):
+        if not isinstance(settings.get(name, {}), dict):
+            raise JaxrlError(f"{name} in {path} must be a table: put [{name}] on its own line.")
+    params = settings.get("env_params", {})
+    params |= {name: param_value(name, value) for name, value in params.items()}
+    if isinstance(params.get("file"), str):
+        beside = Path(path).parent / params["file"]
+        params["file"] = str(beside) if beside.exists() else params["file"]
+    return settings

@@ -1,0 +1,149 @@
+"""Compare algorithms on environments, as a TOML file lists them. Repeat it to carry it on."""
+
+import itertools
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from jaxrl.cli import cluster, report
+from jaxrl.cli.config_file import normalized, read_config
+from jaxrl.cli.folders import folder_name
+from jaxrl.cli.launch import resumable, status
+from jaxrl.cli.parsing import Parser
+from jaxrl.cli.request import RUN_FIELDS, SEARCH_DEFAULTS, Request, build_request, layered
+from jaxrl.cli.tables import print_table
+from jaxrl.core.errors import JaxrlError
+from jaxrl.core.settings import Field
+from jaxrl.population import Interrupted, Result, run
+from jaxrl.population.folder import Folder
+from jaxrl.population.hosts import Hosts
+from jaxrl.population.job import Job
+from jaxrl.report import stats
+from jaxrl.report.rankings import Table
+from jaxrl.report.series import interval, number
+
+MAX_RUNS = 1000
+_SHARED = "num_seeds", "seed", "overwrite", "checkpoint_seconds", "max_memory", "tensorboard"
+_JOB = "total_steps", "num_seeds", "seed", "sweep", "eval_episodes", "eval_greedy", "initial_policy"
+_FIELDS = {
+    "out": Field(
+        str, None, "The folder for all the runs. By default, the file's name under runs/."
+    ),
+    **{name: RUN_FIELDS[name]._replace(default=None) for name in _SHARED},
+}
+
+
+def main(argv: Sequence[str]) -> int:
+    parser = Parser("experiment", __doc__)
+    parser.add_argument("file", metavar="FILE", help="The experiment.")
+    parser.add_fields("every run (flags win over the file)", _FIELDS, {})
+    cluster.add_flags(parser)
+    flags = parser.read(argv)
+    config, hosts = read_config(flags["file"]), cluster.join(flags) or Hosts()
+    in_file = config.pop("out", None) or Path("runs", Path(flags["file"]).stem)
+    out = Path(str(flags.pop("out", in_file))).expanduser()
+    with hosts.together():
+        requests = _checked_requests(config, flags, out, hosts)
+
+    results: list[Result] = []
+    with resumable(["experiment", *argv], hosts):
+        for count, (folder, request) in enumerate(requests.items(), 1):
+            if hosts.index == 0:
+                print(f"{count} of {len(requests)}: {folder}", flush=True)
+            options: dict[str, Any] = request.options | {"out": folder, "hosts": hosts}
+            try:
+                results.append(run(request.algo, request.env, **options))
+            except Interrupted as stop:
+                if request.options["overwrite"] and count < len(requests):
+                    stop.saved += " The runs after it have not been replaced."
+                raise
+    header = [
+        "Environment",
+        "Algorithm",
+        "Steps",
+        "Seeds",
+        "Solved",
+        "IQM",
+        "95% interval",
+        "Training",
+    ]
+    print_table(Table(header, [_row(result) for result in results]))
+    print(f"\nReport: {report.write(results, out / report.FILE, overwrite=False)}")
+    return status(results)
+
+
+def _checked_requests(
+    config: dict[str, Any], flags: dict[str, Any], out: Path, hosts: Hosts
+) -> dict[Path, Request]:
+    """Return each run by its folder. A mistake in the last is found before the first trains."""
+    entries = list(itertools.islice(_entries(config, flags["file"]), MAX_RUNS + 1))
+    if len(entries) > MAX_RUNS:
+        raise JaxrlError(f"An experiment can have {MAX_RUNS:,} runs, and {flags['file']} has more.")
+    requests: dict[Path, Request] = {}
+    for entry in entries:
+        name = entry.pop("name", None)
+        try:
+            request = build_request(SEARCH_DEFAULTS | layered(entry, flags["file"]), flags)
+            job = Job.create(request.algo, request.env, *(request.options[n] for n in _JOB))
+        except JaxrlError as error:
+            raise JaxrlError(
+                f"For {name or entry['algorithm']} on {entry['env']}: {error}"
+            ) from None
+        folder = out / folder_name(request.env_name) / folder_name(str(name or request.algorithm))
+        if str(folder).lower() in (str(other).lower() for other in requests):
+            raise JaxrlError(f"Two runs would share {folder}. Give each a name of its own.")
+        if hosts.index == 0 and folder.exists():
+            with Folder(folder, job.config, request.options["overwrite"]) as existing:
+                existing.check_same_run()
+        requests[folder] = request
+    hosts.gather(None)  # Any host's mistake arrives here.
+    return requests
+
+
+def _entries(config: dict[str, Any], path: str) -> Iterator[dict[str, Any]]:
+    """Yield each run's settings. A block crosses its algorithms with its environments."""
+    blocks = config.pop("runs", [{}])
+    if not isinstance(blocks, list) or not blocks or not all(isinstance(b, dict) for b in blocks):
+        raise JaxrlError(f"runs in {path} must be a list of tables. Start each with [[runs]].")
+    for own in (normalized(block, path) for block in blocks):
+        tables = {
+            n: config[n] | own[n]
+            for n in ("env_params", "grid", "random")
+            if n in own and n in config
+        }
+        block, axes = config | own | tables, []
+        if "out" in block:
+            raise JaxrlError(f"In {path}, out belongs at the top. A run's folder follows its name.")
+        for one, many in (("algorithm", "algorithms"), ("env", "envs")):
+            given = [each[n] for each in (own, config) for n in (one, many) if n in each]
+            if (
+                not given
+                or given[0] == []
+                or {one, many} <= own.keys()
+                or {one, many} <= config.keys()
+            ):
+                raise JaxrlError(f"Each run in {path} needs either {one} or a list of {many}.")
+            axes.append(given[0] if isinstance(given[0], list) else [given[0]])
+            block.pop(many, None)
+        if "name" in block and len(axes[0]) > 1:
+            raise JaxrlError(
+                f"In {path}, the name {block['name']!r} is given to several algorithms."
+            )
+        for env, algorithm in itertools.product(axes[1], axes[0]):
+            yield block | {"algorithm": algorithm, "env": env}
+
+
+def _row(result: Result) -> list[str]:
+    assert result.out
+    best = result.series()[result.ranking.order[0]]
+    estimate = stats.iqm_interval(best.returns)
+    return [
+        best.env,
+        result.out.name + f" (best: {best.label})" * bool(best.point),
+        f"{best.steps[-1]:,}",
+        f"{len(best.returns):,}",
+        "" if best.solved is None else f"{best.solved.mean():.1%}",
+        number(estimate.value),
+        interval(estimate),
+        f"{result.train_seconds:.1f} s",
+    ]

@@ -1,0 +1,60 @@
+"""A stored run's settings, spelt as a config file or a command takes them."""
+
+import shlex
+from typing import Any
+
+from jaxrl.algorithms import ALGORITHMS
+from jaxrl.cli.environments import build_env, stored_params
+from jaxrl.cli.space import spell_sweep
+from jaxrl.core.values import show
+from jaxrl.population.config import plain
+
+_RUN = "total_steps", "num_seeds", "seed", "eval_episodes", "eval_greedy"
+
+
+def settings_of(config: dict[str, Any]) -> dict[str, Any]:
+    """Return every setting, so that a later change to a preset or a default changes nothing."""
+    names = {cls.__name__: name for name, cls in ALGORITHMS.items()}
+    settings = {
+        "algorithm": names[config["algorithm"]],
+        "env": config["env"] if config["env_is_built_in"] else "MODULE:CLASS",
+        **{name: config[name] for name in _RUN},
+        **{name: value for name, value in config["hyperparameters"].items() if value is not None},
+    }
+    params = changed_params(config)
+    return settings | ({"env_params": params} if params else {})
+
+
+def changed_params(config: dict[str, Any]) -> dict[str, Any]:
+    """Return the environment's parameters, less those that it would have anyway."""
+    params = {name: value for name, value in stored_params(config).items() if value is not None}
+    if not config["env_is_built_in"]:
+        return params
+    usual = build_env(config["env"], {})
+    # Those that build it, such as a maze's layout, can change the others' defaults.
+    built = {n: v for n, v in params.items() if n not in usual.params}
+    built = {n: v for n, v in built.items() if v != (usual.recipe or {}).get(n)}
+    defaults = plain(build_env(config["env"], built).params)
+    return built | {n: v for n, v in params.items() if n in defaults and v != defaults[n]}
+
+
+def command_of(config: dict[str, Any]) -> tuple[str, str]:
+    """Return the command that repeats a run, and a note on what it cannot spell."""
+    if "algorithm" in config["digests"]:
+        return "", f"{config['algorithm']} is your own class, so the run was made from Python."
+    settings, spec = settings_of(config), config["sweep"]
+    swept = {*(spec if isinstance(spec, dict) else spec[0])}
+    flags = [["jaxrl", "sweep" if spec else "train", settings.pop("algorithm")]]
+    params = {n: v for n, v in settings.pop("env_params", {}).items() if f"env.{n}" not in swept}
+    flags += [[f"--{n.replace('_', '-')}", show(v)] for n, v in settings.items() if n not in swept]
+    flags[2:2] = [["--env-param", f"{n}={show(v)}"] for n, v in params.items()] + spell_sweep(spec)
+    notes = ["Put your own environment for MODULE:CLASS."] * (not config["env_is_built_in"])
+    if "initial_policy" in config["digests"]:
+        flags.append(["--initial-policy", "FILE"])
+        notes.append("Put the policy that it started from for FILE.")
+    lines = [""]
+    for words in map(shlex.join, flags):
+        if len(lines[-1]) + len(words) > 90:
+            lines.append(" ")
+        lines[-1] += f" {words}"
+    return " \\\n".join(lines).strip(), " ".join(notes)

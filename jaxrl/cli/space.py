@@ -1,0 +1,127 @@
+"""What `sweep` and `tune` search, from flags or a config file's tables."""
+
+import math
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from jaxrl.cli.parsing import Parser, literal, typed
+from jaxrl.core import values
+from jaxrl.core.errors import JaxrlError, match
+from jaxrl.core.protocols import Environment
+from jaxrl.core.settings import fields_of
+from jaxrl.population import Range, random_search
+from jaxrl.population.sweep import Sweep, SweepLike, check_size, sweepable
+
+NAMES = ("grid", "random", "samples", "points")
+_SAMPLES = 32
+_TOP_LEVEL_COMMA = re.compile(r",(?![^\[(]*[\])])")
+
+
+def add_flags(parser: Parser) -> None:
+    group = parser.add_argument_group("the search (NAME is a setting below, or env.PARAMETER)")
+    for flag, metavar, text in (
+        ("grid", "NAME=A,B,C", "Try each value. Several grids are crossed. Sizes: [64,64],[32]."),
+        ("random", "NAME=LOW:HIGH", "Draw from a range, from log:LOW:HIGH, or from A,B,C."),
+        ("point", "'NAME=A NAME=B'", "Try exactly this setting; repeat for more."),
+    ):
+        dest = "points" if flag == "point" else flag
+        group.add_argument(f"--{flag}", dest=dest, action="append", metavar=metavar, help=text)
+    group.add_argument("--samples", metavar="N", help=f"Settings that --random draws. [{_SAMPLES}]")
+
+
+def read_sweep(
+    config: Mapping[str, Any], flags: Mapping[str, Any], algo: Any, env: Environment, seed: int
+) -> SweepLike:
+    """Return the sweep. What a flag sets or sweeps replaces what the file says of that name."""
+    current, fields = sweepable(algo, env, 1), fields_of(type(algo))
+
+    def value_of(name: str, value: Any) -> Any:
+        value = value.strip() if isinstance(value, str) else value
+        if value == "":
+            raise JaxrlError(f"A value of {name} is empty. Separate values with single commas.")
+        return typed(fields[name], value) if name in fields else literal(value)
+
+    def listed(name: str, given: Any) -> list[Any]:
+        items = _TOP_LEVEL_COMMA.split(given) if isinstance(given, str) else given
+        return [value_of(name, item) for item in (items if isinstance(items, list) else [items])]
+
+    def drawn_from(name: str, given: Any) -> Range | list[Any]:
+        if not isinstance(given, str) or ":" not in given:
+            return listed(name, given)
+        *scale, low, high = (part.strip().lower() for part in given.split(":"))
+        if scale not in ([], ["log"], ["linear"]):
+            raise JaxrlError(
+                f"The range of {name} must be LOW:HIGH or log:LOW:HIGH, not {given!r}."
+            )
+        return Range(literal(low), literal(high), scale == ["log"], type(current[name]) is int)
+
+    def named(pairs: Any) -> dict[str, Any]:
+        found: dict[str, Any] = {}
+        for name, value in pairs:
+            if (name := match("name to sweep", name, current)) in found:
+                raise JaxrlError(f"{name} is swept twice.")
+            found[name] = value
+        return found
+
+    fixed = {*flags, *(f"env.{name}" for name in flags.get("env_params", {}))}
+    by_flag = {kind: named(map(_sides, flags.get(kind, []))) for kind in ("grid", "random")}
+    for name in fixed & {*by_flag["grid"], *by_flag["random"]}:
+        raise JaxrlError(f"{name} is both set and swept. Leave one of the two out.")
+    replaced = fixed.union(*by_flag.values())
+    grid, random = (
+        {n: v for n, v in named(_flat(config.get(kind, {}))).items() if n not in replaced} | own
+        for kind, own in by_flag.items()
+    )
+    grid = {name: listed(name, given) for name, given in grid.items()}
+    points = [named(_point_pairs(point)) for point in _points(flags, config)]
+    points = [{name: value_of(name, value) for name, value in p.items()} for p in points]
+    named((name, None) for name in (*grid, *random, *set().union(*points)))
+    samples = flags.get("samples", config.get("samples"))
+    if random:
+        space = {name: drawn_from(name, given) for name, given in random.items()}
+        drawn = random_search(space, _SAMPLES if samples is None else literal(samples), seed)
+        check_size(len(drawn) * len(points))
+        points = [point | draw for point in points or [{}] for draw in drawn]
+    elif samples is not None:
+        raise JaxrlError("samples counts the draws of a random search, and nothing is random.")
+    if not points:
+        return grid or None
+    check_size(len(points) * math.prod(map(len, grid.values())))
+    return [point | cell for point in points for cell in Sweep(grid).points]
+
+
+def spell_sweep(spec: dict[str, list[Any]] | list[dict[str, Any]]) -> list[list[str]]:
+    """Return the flags that `read_sweep` turns back into this sweep."""
+    if isinstance(spec, dict):
+        return [["--grid", f"{name}={values.show(axis)[1:-1]}"] for name, axis in spec.items()]
+    return [["--point", " ".join(f"{n}={values.show(v)}" for n, v in p.items())] for p in spec]
+
+
+def _sides(text: str) -> tuple[str, str]:
+    name, equals, value = text.partition("=")
+    if not equals:
+        raise JaxrlError(f"Expected NAME=VALUES, such as gamma=0.9,0.99, not {text!r}.")
+    return name, value
+
+
+def _flat(table: Mapping[str, Any]) -> list[tuple[str, Any]]:
+    """TOML reads `env.gravity = ...` as a table inside the table."""
+    return [
+        (f"{name}.{inner}" if inner else name, item)
+        for name, value in table.items()
+        for inner, item in (value.items() if isinstance(value, dict) else [("", value)])
+    ]
+
+
+def _points(flags: Mapping[str, Any], config: Mapping[str, Any]) -> list[Any]:
+    points = flags.get("points", config.get("points", []))
+    if not isinstance(points, list) or not all(isinstance(p, str | dict) for p in points):
+        raise JaxrlError("points must be a list of tables. Start each with [[points]].")
+    return points
+
+
+def _point_pairs(point: str | dict[str, Any]) -> list[tuple[str, Any]]:
+    if isinstance(point, dict):
+        return _flat(point)
+    return [_sides(part) for part in re.split(r"[\s,]+(?=[\w.-]+=)", point.strip())]

@@ -1,0 +1,47 @@
+"""Find the best of many settings cheaply, score it afresh, and write it as a config."""
+
+import shlex
+from collections.abc import Sequence
+
+import tomli_w
+
+from jaxrl.cli.folders import check_replaceable
+from jaxrl.cli.launch import launch, status
+from jaxrl.cli.recipes import settings_of
+from jaxrl.cli.request import read_request
+from jaxrl.cli.tables import heading, print_rows, print_table, result_rows
+from jaxrl.core.files import write_atomically
+from jaxrl.population import tune
+from jaxrl.population.result import span
+from jaxrl.population.sweep import label
+from jaxrl.population.tuning import best_first
+from jaxrl.report.rankings import Table
+from jaxrl.report.series import number
+
+
+def main(argv: Sequence[str]) -> int:
+    request = read_request("tune", argv, __doc__)
+    tuned = launch(tune, request, ["tune", *argv])
+    result, rows = tuned.result, []
+    for count, rung in enumerate(tuned.rungs, 1):
+        top, (settings, seeds) = best_first(rung)[0], rung.returns.shape
+        leader = number(rung.ranking.estimate.value[top]), label(rung.settings[top])
+        rows.append(
+            [f"{count}", f"{settings:,}", f"{seeds:,}", span(rung.steps_per_agent), *leader]
+        )
+    print(heading(result, request.has_preset))
+    share = f"{tuned.steps / tuned.grid_steps:.0%} of a full sweep's {tuned.grid_steps:,}"
+    note = f"Tuning took {tuned.steps:,} steps, the run below included: {share}."
+    print_table(Table(["Rung", "Settings", "Seeds", "Steps", "Best IQM", "At"], rows, note))
+    print(f"\nThe winner, {label(tuned.best)}, on fresh seeds")
+    print_rows([*result_rows(result), ("Files", result.out)])
+
+    assert result.out
+    file, settings = result.out.with_name("best.toml"), settings_of(result.config)
+    # The seed is left to whoever uses the config.
+    settings = {n: v for n, v in settings.items() if n != "seed"} | {"env": request.env_name}
+    text = tomli_w.dumps(settings).encode()
+    check_replaceable(file, text, request.options["overwrite"], whole=True)
+    write_atomically(file, text)
+    print(f"\nTo train it:\n  jaxrl train --config {shlex.quote(str(file))}")
+    return status([result])

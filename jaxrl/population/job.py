@@ -1,0 +1,77 @@
+"""What a run is asked to compute, checked before anything compiles or is written."""
+
+import dataclasses
+import math
+from typing import Any, Self
+
+import jax
+
+from jaxrl.core import trees, values
+from jaxrl.core.errors import JaxrlError
+from jaxrl.core.protocols import Algorithm, Environment
+from jaxrl.core.tracing import usual_rules
+from jaxrl.policies import Policy
+from jaxrl.population import groups, programs
+from jaxrl.population.config import describe
+from jaxrl.population.sweep import Sweep, SweepLike
+from jaxrl.training import checks
+from jaxrl.training.evaluation import MAX_EPISODES
+
+MAX_AGENTS = 10_000_000
+
+
+@dataclasses.dataclass(frozen=True)
+class Job:
+    sweep: Sweep
+    groups: list[groups.Group]
+    policy: Policy  # The shapes of one agent's.
+    config: dict[str, Any]
+
+    @classmethod
+    @usual_rules()
+    def create(
+        cls,
+        algo: Algorithm,
+        env: Environment,
+        total_steps: int,
+        num_seeds: int,
+        seed: int,
+        sweep: SweepLike,
+        eval_episodes: int,
+        eval_greedy: bool | None,
+        initial_policy: Policy | None,
+    ) -> Self:
+        checks.check_algorithm(algo)
+        checks.check_environment(env)
+        total_steps = values.whole("total_steps", total_steps)
+        num_seeds = values.whole("num_seeds", num_seeds, 1, MAX_AGENTS)
+        seed = values.whole("seed", seed, 0, 2**32 - 1)
+        episodes = values.whole("eval_episodes", eval_episodes, 1, MAX_EPISODES)
+        grid = Sweep.create(sweep, algo, env, total_steps)
+        if (agents := math.prod(grid.shape) * num_seeds) > MAX_AGENTS:
+            raise JaxrlError(f"The run has {agents:,} agents. The limit is {MAX_AGENTS:,}.")
+        parts = groups.split(grid, algo, env, total_steps, initial_policy, seed, num_seeds)
+        state = programs.start.eval_shape(parts[0].loop, trees.take(parts[0].tickets, 0))
+        policy = jax.eval_shape(parts[0].loop.finish, state).policy
+        greedy = policy.greedy_by_default if eval_greedy is None else eval_greedy
+        config = describe(
+            algo,
+            env,
+            total_steps=total_steps,
+            num_seeds=num_seeds,
+            seed=seed,
+            sweep=grid.spec,
+            eval_episodes=episodes,
+            eval_greedy=values.flag("eval_greedy", greedy),
+            digests=groups.all_digests(parts),
+        )
+        return cls(grid, parts, policy, config)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return (*self.sweep.shape, self.config["num_seeds"])
+
+    @property
+    def steps(self) -> int:
+        """The environment steps of all agents together."""
+        return sum(group.steps for group in self.groups)

@@ -1,0 +1,113 @@
+"""Successive halving: every setting gets a short trial, and only the best go on to longer ones."""
+
+import dataclasses
+import math
+import os
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jaxrl.core.errors import JaxrlError
+from jaxrl.core.protocols import Algorithm, Environment
+from jaxrl.population.folder import folder_path
+from jaxrl.population.job import Job
+from jaxrl.population.result import Result
+from jaxrl.population.runner import run
+from jaxrl.population.sweep import Point, SweepLike, at_point
+from jaxrl.report import stats
+
+_KEPT_SHARE = 3  # One setting in this many goes on.
+_LEAST_ITERATIONS = 10  # A trial shorter than this says little.
+
+
+class Rung(NamedTuple):
+    settings: int
+    num_seeds: int
+    share_of_steps: float
+
+
+@dataclasses.dataclass(frozen=True)
+class Tuned:
+    best: Point  # The swept values that won.
+    algo: Any
+    env: Environment
+    result: Result  # The winner alone, on seeds that had no part in choosing it.
+    rungs: list[Result]
+    grid_steps: int  # What a full sweep would have taken.
+
+    @property
+    def steps(self) -> int:
+        """The environment steps that tuning took, the winner's fresh run included."""
+        return sum(result.steps_in_all for result in (*self.rungs, self.result))
+
+
+def plan_rungs(settings: int, num_seeds: int) -> list[Rung]:
+    """Return the trials, which share a budget equally, as in Karnin et al. (2013).
+
+    With the winner's fresh run, they cost at most a third of the full sweep, given 9 settings and
+    8 seeds. A trial is cheapened by fewer steps and fewer seeds alike; the last has every step.
+
+    >>> [(rung.settings, rung.num_seeds) for rung in plan_rungs(25, 32)]
+    [(25, 10), (9, 17), (3, 26)]
+    """
+    counts = [settings]
+    while counts[-1] > _KEPT_SHARE:
+        counts.append(-(-counts[-1] // _KEPT_SHARE))
+    budget = max(settings / 3 - 1, 2) / len(counts)  # In full runs of one setting.
+    rungs = []
+    for count in counts:
+        share = min(budget / count, 1)
+        if count == counts[-1]:
+            rungs.append(Rung(count, max(int(num_seeds * share), 1), 1))
+        else:
+            seeds = math.ceil(num_seeds * math.sqrt(share) - 0.5) or 1
+            rungs.append(Rung(count, seeds, min(share * num_seeds / seeds, 1)))
+    return rungs
+
+
+def tune(
+    algo: Algorithm,
+    env: Environment,
+    total_steps: int,
+    sweep: SweepLike,
+    *,
+    num_seeds: int = 16,
+    seed: int = 0,
+    out: str | os.PathLike[str] | None = None,
+    **options: Any,
+) -> Tuned:
+    """Return the setting of `sweep` with the best final return, and its score on fresh seeds.
+
+    Each trial is a `run`, which takes `options`, with new seeds and a folder of its own in `out`.
+    A short trial fits its schedules to its own budget, so it shows what a setting anneals to.
+    """
+    start, folder = options.get("initial_policy"), folder_path(out)
+    whole = Job.create(algo, env, total_steps, num_seeds, seed, sweep, 1, None, start)
+    total_steps, num_seeds = whole.config["total_steps"], whole.config["num_seeds"]
+    points, seed = whole.sweep.points, whole.config["seed"]
+    if len(points) < 2 or "total_steps" in points[0]:
+        raise JaxrlError("Tuning needs two settings or more, all with the same total_steps.")
+    iteration = max(group.loop.schedule.steps_per_iteration for group in whole.groups)
+    shortest, results = min(_LEAST_ITERATIONS * iteration, total_steps), list[Result]()
+
+    def trial(name: str, algo: Any, env: Environment, steps: int, **more: Any) -> Result:
+        own_seed, own_out = (seed + len(results)) % 2**32, folder and folder / name
+        return run(algo, env, steps, seed=own_seed, out=own_out, **more, **options)
+
+    for number, rung in enumerate(plan_rungs(len(points), num_seeds), 1):
+        steps = max(int(total_steps * rung.share_of_steps), shortest)
+        chosen = dict(num_seeds=rung.num_seeds, sweep=points[: rung.settings])
+        results.append(trial(f"rung-{number}", algo, env, steps, **chosen))
+        points = [points[place] for place in best_first(results[-1])]
+    algo, env = at_point(algo, env, points[0])
+    fresh = trial("best", algo, env, total_steps, num_seeds=num_seeds)
+    return Tuned(points[0], algo, env, fresh, results, whole.steps)
+
+
+def best_first(result: Result) -> np.ndarray:
+    """Return settings by IQM. Ties, as at a task's top score, go to the mean, then the quicker."""
+    curves = result.metrics["episode_return"]
+    ended = np.isfinite(curves)
+    on_the_way = np.where(ended, curves, 0).sum((1, 2)) / np.maximum(ended.sum((1, 2)), 1)
+    means = np.nan_to_num(result.returns.mean(-1), nan=-np.inf)
+    return np.lexsort((-on_the_way, -means, -stats.iqm(result.returns)))

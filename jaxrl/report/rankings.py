@@ -1,0 +1,63 @@
+"""Ranked tables and their verdicts, worded once for the terminal and for the page."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from jaxrl.core.values import show
+from jaxrl.report import stats
+from jaxrl.report.series import Series, interval, number
+
+
+class Table(NamedTuple):
+    header: list[str]
+    rows: list[list[str]]
+    note: str = ""
+
+
+def ranked_table(series: Sequence[Series], ranking: stats.Ranking, most: int) -> Table:
+    """Return the first `most` of some ranked series. A column with nothing to say is left out."""
+    named = list(series[0].point) or ["Run"]
+    varies = {
+        "Seeds": len({len(each.returns) for each in series}) > 1,
+        "Steps": len({each.steps[-1] for each in series}) > 1,
+        "Solved": any(each.solved_return is not None for each in series),
+        "Diverged": any(np.isnan(each.returns).any() for each in series),
+    }
+    rows = []
+    for rank, place in enumerate(ranking.order[:most], 1):
+        each, estimate = series[place], stats.Estimate(*(x[place] for x in ranking.estimate))
+        facts = {
+            "Seeds": f"{len(each.returns):,}",
+            "Steps": f"{each.steps[-1]:,}",
+            "Solved": "" if each.solved is None else f"{each.solved.mean():.1%}",
+            "Diverged": f"{np.isnan(each.returns).sum():,}",
+        }
+        rows.append(
+            [
+                f"{rank}{'*' * int(ranking.leaders[place])}",
+                *(list(map(show, each.point.values())) or [each.label]),
+                number(estimate.value),
+                interval(estimate),
+                *(facts[name] for name in facts if varies[name]),
+            ]
+        )
+    header = ["Rank", *named, "IQM", "95% interval", *(name for name in varies if varies[name])]
+    cut = f"The best {most} of {len(series):,} are shown. " * (len(series) > most)
+    return Table(header, rows, cut + verdict(series, ranking))
+
+
+def verdict(series: Sequence[Series], ranking: stats.Ranking) -> str:
+    """Return whether the data can tell the first from the rest."""
+    leaders, top = int(ranking.leaders.sum()), series[ranking.order[0]]
+    if ranking.estimate.value[ranking.order[0]] == -np.inf:
+        return "More than a quarter of the agents diverged in every one, so none can be ranked."
+    if len(top.returns) < stats.MIN_SEEDS:
+        return f"With fewer than {stats.MIN_SEEDS} seeds, the leaders cannot be told apart."
+    sure = "at 95% confidence" + f", allowing for {len(series) - 1:,} comparisons" * (
+        len(series) > 2
+    )
+    if leaders > 1:
+        return f"The {leaders:,} leaders, marked *, cannot be told apart {sure}."
+    return f"The first, {top.label}, is ahead of every other {sure}."

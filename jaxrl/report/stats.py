@@ -1,0 +1,228 @@
+"""The statistics that Agarwal et al. (2021) recommend for comparing agents.
+
+Scores have seeds on their last axis. A NaN is an agent that diverged, and counts as worse than any
+other: leaving it out would flatter unstable settings. Intervals are percentile bootstraps, with a
+fixed seed, so the same scores always give the same interval.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from jaxrl.core import values
+from jaxrl.core.errors import JaxrlError
+
+RESAMPLES = 4000
+MIN_SEEDS = 4  # Fewer give no interval.
+# A larger sample is thinned to this many quantiles, and its resamples are scaled to match.
+_MAX_SEEDS = 1024
+_CHUNK = 1024  # Rows whose resamples are held at once.
+
+
+class Estimate(NamedTuple):
+    """A statistic and its confidence interval, whose ends are NaN if there are too few seeds."""
+
+    value: Any
+    low: Any
+    high: Any
+
+
+class Ranking(NamedTuple):
+    order: np.ndarray  # The settings, best first.
+    estimate: Estimate  # Each one's IQM, in the order given.
+    leaders: np.ndarray  # Whether each may be the best, as far as these seeds can tell.
+
+
+def iqm(scores: ArrayLike) -> Any:
+    """Return the interquartile mean: the mean without the lowest and highest quarters of seeds.
+
+    >>> float(iqm([0, 1, 2, 3, 4, 5, 6, 1000]))
+    3.5
+    """
+    ordered = _ordered(scores)
+    cut = ordered.shape[-1] // 4
+    return ordered[..., cut : ordered.shape[-1] - cut].mean(-1)
+
+
+def iqm_interval(scores: ArrayLike, confidence: float = 0.95) -> Estimate:
+    """Return the IQM with its interval, for each row of seeds."""
+    ordered = _ordered(scores)
+    rows, tail = ordered.reshape(-1, ordered.shape[-1]), _tail(confidence, ordered.shape[-1])
+    weights = _iqm_weights(ordered.shape[-1])
+    ends = [_ends(_resampled_iqms(chunk, weights), tail) for chunk in _chunks(rows)]
+    return Estimate(iqm(ordered), *np.concatenate(ends, 1).reshape(2, *ordered.shape[:-1]))
+
+
+def aggregate_iqm(tasks: Sequence[ArrayLike], confidence: float = 0.95) -> Estimate:
+    """Return the IQM of normalised scores over tasks, each of which counts equally.
+
+    Seeds are resampled within each task, and their number may differ from task to task.
+    """
+
+    def pooled(*samples: np.ndarray) -> np.ndarray:
+        scores = np.concatenate(samples, -1)
+        shares = np.concatenate([np.full(s.shape[-1], 1 / s.shape[-1]) for s in samples])
+        order = scores.argsort(-1)
+        weights = _middle(shares[order] / len(samples), 0.25, 0.75)
+        kept = np.where(weights > 1e-9, np.take_along_axis(scores, order, -1), 0)
+        return (weights * kept).sum(-1)
+
+    return _stratified(pooled, _tasks(tasks), confidence)
+
+
+def probability_of_improvement(x: Any, y: Any, confidence: float = 0.95) -> Estimate:
+    """Return the chance that an agent of `x` beats one of `y`, with a tie as half a win.
+
+    Given a row of seeds for each task, it is the mean chance over tasks.
+
+    >>> float(probability_of_improvement([1, 2], [0, 2]).value)
+    0.625
+    """
+    from scipy.stats import rankdata
+
+    xs, ys = _tasks(x), _tasks(y)
+    if len(xs) != len(ys):
+        raise JaxrlError(f"Both sides need the same tasks. They have {len(xs)} and {len(ys)}.")
+
+    def wins(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+        n, m = a.shape[-1], b.shape[-1]
+        ranks = rankdata(np.concatenate([a, b], -1), axis=-1)
+        return (ranks[..., :n].sum(-1) - n * (n + 1) / 2) / (n * m)  # Mann and Whitney's U.
+
+    def chance(*samples: np.ndarray) -> np.ndarray:
+        return np.mean(list(map(wins, samples[: len(xs)], samples[len(xs) :])), 0)
+
+    return _stratified(chance, xs + ys, confidence)
+
+
+def performance_profile(scores: Any, thresholds: ArrayLike, confidence: float = 0.95) -> Estimate:
+    """Return the share of agents that score above each threshold, averaged over any tasks.
+
+    >>> performance_profile([1, 2, 3, 4], [0, 2, 4]).value.tolist()
+    [1.0, 0.5, 0.0]
+    """
+    tasks, rng = _tasks(scores), np.random.default_rng(0)
+    shares = [1 - np.searchsorted(task, thresholds, "right") / len(task) for task in tasks]
+    # A Bayesian bootstrap, with half an agent added on each side (Jeffreys's prior). Plain
+    # resamples would claim certainty wherever every agent is on one side.
+    prior = 0.5 / len(tasks)
+    draws = [
+        rng.beta(len(task) * p + prior, len(task) * (1 - p) + prior, (RESAMPLES, *p.shape))
+        for task, p in zip(tasks, shares, strict=True)
+    ]
+    too_few = math.isnan(_tail(confidence, min(map(len, tasks))))
+    tail, share = math.nan if too_few else (1 - confidence) / 2, np.mean(shares, 0)
+    low, high = _ends(np.moveaxis(np.mean(draws, 0), 0, -1), tail)
+    return Estimate(share, np.minimum(low, share), np.maximum(high, share))
+
+
+def rank(settings: Sequence[ArrayLike] | np.ndarray, confidence: float = 0.95) -> Ranking:
+    """Return settings ranked by IQM, given a row of seeds for each.
+
+    One leaves the leaders if the top one beats it by a one-sided test, with the error rate shared
+    among all rivals. So the truly best setting stays a leader with about the given confidence.
+    """
+    rows = _tasks(settings)
+    sizes = np.array([len(row) for row in rows])
+    weights = {size: _iqm_weights(size) for size in set(sizes.tolist())}
+    value = np.array([iqm(row) for row in rows])
+    order = np.lexsort(([-np.mean(row) for row in rows], -value))
+    # All rows are resampled alike, so the top one's draws are reversed to make them independent.
+    top = _resampled_iqms(rows[order[0]][None], weights[sizes[order[0]]])[:, ::-1]
+    rivals = max(len(rows) - 1, 1)
+    ends, leaders = np.zeros((2, len(rows))), np.zeros(len(rows), bool)
+    for size in weights:
+        tail = _tail(1 - (1 - confidence) / rivals, min(size, sizes[order[0]]), sides=1)
+        for chunk in _chunks(np.flatnonzero(sizes == size)):
+            draws = _resampled_iqms(np.array([rows[i] for i in chunk]), weights[size])
+            ends[:, chunk] = _ends(draws, _tail(confidence, size))
+            leaders[chunk] = ~((draws >= top).mean(-1) < tail)
+    leaders[order[0]] = True
+    return Ranking(order, Estimate(value, *ends), leaders)
+
+
+def _ordered(scores: ArrayLike) -> np.ndarray:
+    scores = np.asarray(scores, float)
+    if scores.ndim == 0 or scores.size == 0:
+        raise JaxrlError(f"Scores need a last axis of seeds. Their shape is {scores.shape}.")
+    return np.sort(np.where(np.isnan(scores), -np.inf, scores))
+
+
+def _tasks(scores: Any) -> list[np.ndarray]:
+    rows = [_ordered(row) for row in (scores if len(scores) and np.ndim(scores[0]) else [scores])]
+    if any(row.ndim > 1 for row in rows):
+        raise JaxrlError(
+            "Give one row of seeds, or a list of rows. Reshape a grid's axes into one."
+        )
+    return rows
+
+
+def _tail(confidence: float, seeds: int, sides: int = 2) -> float:
+    """Return the share of resamples to cut at each end, or NaN if there are too few seeds.
+
+    Plain percentiles are too narrow for small samples. Hesterberg (2015) widens them as Student's
+    t widens a normal interval.
+    """
+    from scipy.special import ndtr, stdtrit
+
+    tail = (1 - values.real("confidence", confidence, 0.5, 1)) / sides
+    if seeds < MIN_SEEDS:
+        return math.nan
+    return float(ndtr(math.sqrt(seeds / (seeds - 1)) * stdtrit(seeds - 1, tail)))
+
+
+def _ends(draws: np.ndarray, tail: float) -> np.ndarray:
+    if math.isnan(tail):
+        return np.full((2, *draws.shape[:-1]), np.nan)
+    cut = int(tail * RESAMPLES)
+    return np.moveaxis(np.sort(draws)[..., [cut, -1 - cut]], -1, 0)
+
+
+def _chunks(rows: np.ndarray) -> list[np.ndarray]:
+    return np.array_split(rows, -(-len(rows) // _CHUNK))
+
+
+def _middle(masses: np.ndarray, low: float, high: float) -> np.ndarray:
+    """Return weights, summing to 1, for the part of some ordered masses between two levels."""
+    return np.diff(masses.cumsum(-1).clip(low, high), prepend=low) / (high - low)
+
+
+def _iqm_weights(seeds: int) -> np.ndarray:
+    """Return each resample's IQM as weights on the ordered scores, [resamples, seeds]."""
+    n = min(seeds, _MAX_SEEDS)
+    counts = np.random.default_rng(0).multinomial(n, np.full(n, 1 / n), RESAMPLES)
+    return _middle(counts, n // 4, n - n // 4)
+
+
+def _resampled_iqms(rows: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    thin = _thinned(rows)
+    lost = np.isneginf(thin)
+    draws = np.where(lost, 0, thin) @ weights.T
+    # A resample is lost if it keeps even the highest of the diverged scores, or any below it.
+    draws[lost.sum(-1, keepdims=True) > (weights > 0).argmax(-1)] = -np.inf
+    return _scaled(draws, iqm(rows)[:, None], iqm(thin)[:, None], thin.shape[-1] / rows.shape[-1])
+
+
+def _stratified(statistic: Callable[..., Any], tasks: list[Any], confidence: float) -> Estimate:
+    rng, most = np.random.default_rng(0), max(map(len, tasks))
+    share = min(_MAX_SEEDS / most, 1)
+    thin = [_thinned(task, max(round(share * len(task)), 1)) for task in tasks]
+    batches = ([rng.choice(t, (RESAMPLES // 20, len(t))) for t in thin] for _ in range(20))
+    draws, value = np.concatenate([statistic(*batch) for batch in batches]), statistic(*tasks)
+    draws = _scaled(draws, value, statistic(*thin), share)
+    return Estimate(value, *_ends(draws, _tail(confidence, min(map(len, tasks)))))
+
+
+def _thinned(ordered: np.ndarray, size: int = _MAX_SEEDS) -> np.ndarray:
+    n = ordered.shape[-1]
+    return ordered if n <= size else ordered[..., (2 * np.arange(size) + 1) * n // (2 * size)]
+
+
+def _scaled(draws: np.ndarray, whole: Any, thin: Any, share: float) -> np.ndarray:
+    """Return resamples of a thinned sample, as those of the whole one would have been."""
+    if share == 1:
+        return draws
+    return whole + (draws - np.where(np.isfinite(thin), thin, 0)) * math.sqrt(share)
