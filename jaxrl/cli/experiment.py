@@ -76,11 +76,11 @@ def _checked_requests(
     config: dict[str, Any], flags: dict[str, Any], out: Path, hosts: Hosts
 ) -> dict[Path, Request]:
     """Return each run by its folder. A mistake in the last is found before the first trains."""
-    entries = list(itertools.islice(_entries(config, flags["file"]), MAX_RUNS + 1))
-    if len(entries) > MAX_RUNS:
+    listed = list(itertools.islice(entries(config, flags["file"]), MAX_RUNS + 1))
+    if len(listed) > MAX_RUNS:
         raise JaxrlError(f"An experiment can have {MAX_RUNS:,} runs, and {flags['file']} has more.")
     requests: dict[Path, Request] = {}
-    for entry in entries:
+    for entry in listed:
         name = entry.pop("name", None)
         try:
             request = build_request(SEARCH_DEFAULTS | layered(entry, flags["file"]), flags)
@@ -100,7 +100,7 @@ def _checked_requests(
     return requests
 
 
-def _entries(config: dict[str, Any], path: str) -> Iterator[dict[str, Any]]:
+def entries(config: dict[str, Any], path: str) -> Iterator[dict[str, Any]]:
     """Yield each run's settings. A block crosses its algorithms with its environments."""
     blocks = config.pop("runs", [{}])
     if not isinstance(blocks, list) or not blocks or not all(isinstance(b, dict) for b in blocks):

@@ -71,6 +71,11 @@ def sharding(devices: Devices, split: bool) -> NamedSharding | None:
     return NamedSharding(Mesh(devices, ("tiles",)), PartitionSpec(*["tiles"] * split))  # type: ignore[arg-type]
 
 
+def deal(row: Any, devices: Devices) -> Any:
+    """Return a row's arrays as `spread` takes them. For one device, NumPy arrays will do."""
+    return jax.device_put(row, tiled) if (tiled := sharding(devices, True)) else row
+
+
 def spread(function: Callable[..., Any], split: list[bool], devices: Devices, **jit: Any) -> Any:
     """Return a tile's function, jitted to work on a tile on each device in one call.
 

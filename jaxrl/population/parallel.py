@@ -52,7 +52,8 @@ def parallel(function: Callable[..., T]) -> Callable[..., T]:
             return tiled((args, kwargs))
         # Slicing and joining on the host compiles nothing.
         hosted, rows = trees.to_host((args, kwargs)), rows_of(agents, width * len(devices))
-        inputs = [trees.with_keys(trees.take(hosted, row), shapes) for row in rows]
+        dealt = (machine.deal(trees.take(hosted, row), devices) for row in rows)
+        inputs = [trees.with_keys(row, shapes) for row in dealt]
         compiled = tiled.lower(inputs[0]).compile()
         results = list(in_threads(compiled, inputs, machine.count_workers()))
         return trees.with_keys(jax.device_put(join_rows(results, agents)), results[0])

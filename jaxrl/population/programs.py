@@ -10,6 +10,7 @@ import numpy as np
 from jax import Array
 from jax.extend.core import Jaxpr
 
+from jaxrl.core import trees
 from jaxrl.core.tracing import KEPT_PROGRAMS
 from jaxrl.population import machine, sweep
 from jaxrl.training import Trained, evaluate
@@ -71,7 +72,8 @@ def compile_programs(
     """Return the stages, compiled for a row like `tickets`. A second call finds them cached."""
     kind = jax.tree.structure((loop, tickets)), len(tickets.index)
     starting, advancing, scoring = _tiled(devices, episodes, greedy, kind)
-    progress, firsts = starting.eval_shape(loop, tickets), np.zeros(len(devices), np.uint32)
+    tickets, firsts = trees.shapes_of((tickets, np.zeros(len(devices), np.uint32)))
+    progress = starting.eval_shape(loop, tickets)
     calls = [
         (advancing, (progress, loop, tickets, firsts, np.uint32(0))),
         (starting, (loop, tickets)),

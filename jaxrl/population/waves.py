@@ -24,7 +24,7 @@ class Wave:
         self.loop = jax.device_put(loop, machine.sharding(plan.devices, False))
         self.plan, self.stop, self.agents = plan, stop, len(tickets.index)
         rows = rows_of(self.agents, plan.width * len(plan.devices))
-        self.tickets = [trees.take(tickets, row) for row in rows]
+        self.tickets = [machine.deal(trees.take(tickets, row), plan.devices) for row in rows]
         self.done = np.zeros((len(rows), len(plan.devices)), np.uint32)  # Blocks, for each tile.
         self.states: list[Progress] = []
         if restored and self.agents:
@@ -50,8 +50,8 @@ class Wave:
             if self.stop.signal or (first := self.done[row].copy()).min() >= target:
                 return self.states[row]
             self.done[row] = np.maximum(first, target)
-            inputs = self.states[row], self.loop, self.tickets[row], first, np.uint32(target)
-            return self.plan.programs.advance(*inputs)
+            span = machine.deal(first, self.plan.devices), np.uint32(target)
+            return self.plan.programs.advance(self.states[row], self.loop, self.tickets[row], *span)
 
         self.states = list(in_threads(advance, range(len(self.states)), self.plan.workers))
 

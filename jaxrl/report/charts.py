@@ -36,7 +36,7 @@ def curves(series: Sequence[Series], metric: str, ax: Axes | None = None) -> Any
     """Return the IQM of a metric, with its 95% band, for the first few series."""
     if metric not in (names := metric_names(series)):
         raise unknown("metric", metric, names)
-    ax = ax or _figure(7, 3.8).subplots()
+    ax = ax or _figure(9.3 if len(series) > 1 else 7, 4).subplots()
     lines = _draw_curves(ax, series, metric)
     ax.set(ylabel=f"{_TITLES.get(metric, metric)}: IQM, 95% band", xlabel="Steps of each agent")
     if len(series) > 1:
@@ -60,7 +60,7 @@ def diagnostics(series: Sequence[Series]) -> Figure:
 @_style
 def spread(series: Sequence[Series]) -> Figure:
     """Return each agent's final return as a dot, behind the IQM and its interval."""
-    ax, rng = _figure(7, 0.9 + 0.36 * len(series)).subplots(), np.random.default_rng(0)
+    ax, rng = _figure(9.3, 0.9 + 0.3 * len(series)).subplots(), np.random.default_rng(0)
     for row, each in enumerate(series):
         healthy = np.sort(each.returns[~np.isnan(each.returns)])
         dots = healthy[np.linspace(0, len(healthy) - 1, min(len(healthy), _MAX_DOTS), dtype=int)]
@@ -79,7 +79,7 @@ def spread(series: Sequence[Series]) -> Figure:
 @_style
 def profiles(methods: Mapping[str, Sequence[np.ndarray]], xlabel: str) -> Any:
     """Return the share of agents above each score, given each method's scores on each task."""
-    ax, lines = _figure(7, 3.4).subplots(), []
+    ax, lines = _figure(9.3, 3.6).subplots(), []
     scores = np.concatenate([task for tasks in methods.values() for task in tasks])
     low, high = (end(scores[np.isfinite(scores)]) for end in (np.min, np.max))
     margin = 0.02 * (high - low) or 1

@@ -1,6 +1,7 @@
 """Matplotlib figures that need neither pyplot nor a display."""
 
 import io
+import warnings
 
 import matplotlib.figure
 
@@ -9,7 +10,10 @@ class Figure(matplotlib.figure.Figure):
     def to_bytes(self, format: str) -> bytes:
         image = io.BytesIO()
         # SVG text stays text, for the browser to set in any script. Fixed ids make it repeatable.
-        with matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": "jaxrl"}):
+        style = matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": "jaxrl"})
+        with style, warnings.catch_warnings():
+            if format == "svg":
+                warnings.filterwarnings("ignore", "Glyph .* missing")
             dateless = {"Date": None} if format == "svg" else None
             self.savefig(image, format=format, bbox_inches="tight", metadata=dateless)
         return image.getvalue()

@@ -98,9 +98,7 @@ def _curves_and_returns(ranked: list[Series]) -> Iterator[Block]:
     yield Block("Learning curves", note, figures=[charts.curves(ranked, "episode_return")])
     yield Block("Final returns", figures=[charts.spread(ranked[:_MAX_STRIPS])])
     if len(ranked) > 1:
-        leading = {
-            f"{i}. {s.label}": [s.returns] for i, s in enumerate(ranked[: charts.MAX_LINES], 1)
-        }
+        leading = {each.label: [each.returns] for each in ranked[: charts.MAX_LINES]}
         yield from _head_to_head(leading, "Final return")
 
 
@@ -113,7 +111,7 @@ def _head_to_head(methods: dict[str, list[np.ndarray]], score: str) -> Iterator[
     rows = [
         [name, f"{chance.value:.2f}", interval(chance, "{:.2f}".format)] for name, chance in chances
     ]
-    note = f"The chance that an agent of {first} beats an agent of each other. A tie counts half."
+    note = f"The chance that an agent of the first ({first}) beats one of another. Ties count half."
     yield Block("Probability of improvement", note, Table(["Over", "Chance", "95% interval"], rows))
 
 

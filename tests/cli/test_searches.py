@@ -1,0 +1,142 @@
+import shlex
+import tomllib
+from pathlib import Path
+
+import pytest
+
+import jaxrl
+from jaxrl.algorithms import ALGORITHMS
+from jaxrl.cli import experiment
+from jaxrl.cli.config_file import read_config
+from jaxrl.cli.request import read_request
+from jaxrl.presets import presets_of
+
+MAZE = "q-learning --env Maze --num-seeds 8"
+EXPERIMENT = """
+num_seeds = 4
+total_steps = 500
+algorithms = ["sarsa", "Q-Learning"]
+
+[[runs]]
+envs = ["Maze", "CliffWalking"]
+
+[[runs]]
+name = "slow"
+algorithm = "sarsa"
+env = "Maze"
+learning_rate = 0.01
+"""
+
+
+def sweep_of(flags):
+    return read_request("sweep", shlex.split(flags), "").options["sweep"]
+
+
+def test_the_closing_table_ranks_and_says_whether_the_leaders_differ(cli):
+    out = cli(f"sweep {MAZE} --grid learning_rate=0.001,0.5,0.6")[1]
+    rows = [line.split()[:6] for line in out.splitlines() if line.startswith(("  1*", "  3 "))]
+    assert rows == [
+        ["1*", "0.5", "-16", "-16", "to", "-16"],
+        ["3", "0.001", "-100", "-100", "to", "-100"],
+    ]
+    assert "The 2 leaders, marked *, cannot be told apart" in out
+    assert "learning_rate=0.5, is ahead" in cli(f"sweep {MAZE} --grid learning_rate=0.001,0.5")[1]
+
+
+def test_flags_and_files_spell_the_same_search(tmp_path):
+    grid = {"hidden_sizes": [[8, 8], [4]], "env.gravity": [1, 2.5], "normalize_rewards": [True]}
+    flags = "--grid 'hidden-sizes=[8, 8], 4' --grid env.gravity=1,2.5 --grid Normalize_Rewards=TRUE"
+    file = tmp_path / "a.toml"
+    file.write_text(
+        "[grid]\nhidden_sizes = [[8, 8], [4]]\nenv.gravity = [1, 2.5]\nnormalize-rewards = true"
+    )
+    assert sweep_of(f"ppo {flags}") == sweep_of(f"ppo --config {file}") == grid
+    assert list(sweep_of(f"ppo --config {file} --hidden-sizes 3 --env-param gravity=1")) == [
+        "normalize_rewards"
+    ]
+    points = sweep_of(
+        "ppo --random gamma=log:0.5:1 --random num_epochs=1:3 --samples 5 --grid clip_eps=1,2"
+    )
+    space = {"gamma": jaxrl.Range(0.5, 1, log=True), "num_epochs": jaxrl.Range(1, 3, whole=True)}
+    assert points == [p | {"clip_eps": c} for p in jaxrl.random_search(space, 5) for c in (1, 2)]
+
+
+@pytest.mark.parametrize(
+    "command, words",
+    [
+        ("sweep ppo", "needs settings to try"),
+        ("train ppo --grid gamma=1", "use `jaxrl sweep`"),
+        ("sweep ppo --grid gamma", "Expected NAME=VALUES"),
+        ("sweep ppo --grid gama=1", "Did you mean gamma"),
+        ("sweep ppo --grid gamma=0.5,,1", "is empty"),
+        ("sweep ppo --grid gamma=0.5;0.9", "gamma must be a number"),
+        ("sweep ppo --grid gamma=1 --random gamma=0:1", "swept twice"),
+        ("sweep ppo --grid gamma=1 --gamma 0.5", "both set and swept"),
+        ("sweep ppo --random gamma=log:0:1", "start above 0"),
+        ("sweep ppo --random gamma=1:0.5", "must rise"),
+        ("sweep ppo --random gamma=exp:0:1", "LOW:HIGH"),
+        ("sweep ppo --grid gamma=1 --samples 4", "nothing is random"),
+        ("sweep ppo --grid activation=tanh,rellu", "Did you mean relu"),
+        ("tune ppo --grid gamma=1", "two settings or more"),
+    ],
+)
+def test_a_mistake_is_named_and_writes_nothing(cli, command, words):
+    status, _, err = cli(command)
+    assert status == 2 and words in err and not list(Path().iterdir())
+
+
+def test_tune_writes_a_config_that_train_accepts_and_keeps_an_edited_one(cli):
+    Path("maze.txt").write_text("S...\n###.\nG...")
+    command = f"tune {MAZE} --env-param file=maze.txt --grid learning_rate=0,0.5 --out tuned"
+    assert "on fresh seeds" in cli(command)[1]
+    Path("maze.txt").unlink()
+    assert tomllib.loads(Path("tuned/best.toml").read_text())["learning_rate"] == 0.5
+    assert cli("train --config tuned/best.toml --out again")[0] == 0
+    assert (jaxrl.load("again").returns == -8).all()
+    Path("maze.txt").write_text("S...\n###.\nG...")
+    assert cli(command)[0] == 0
+    Path("tuned/best.toml").write_text("mine")
+    assert cli(command)[0] == 2 and Path("tuned/best.toml").read_text() == "mine"
+
+
+def test_an_experiment_crosses_its_lists_and_carries_on(cli):
+    Path("study.toml").write_text(EXPERIMENT)
+    status, out, _ = cli("experiment study.toml")
+    runs = sorted(str(p.parent.relative_to("runs/study")) for p in Path().rglob("summary.json"))
+    assert runs == [
+        "CliffWalking/q-learning",
+        "CliffWalking/sarsa",
+        "Maze/q-learning",
+        "Maze/sarsa",
+        "Maze/slow",
+    ]
+    assert jaxrl.load("runs/study/Maze/slow").config["hyperparameters"]["learning_rate"] == 0.01
+    assert status == 0 and "Aggregate IQM" in Path("runs/study/report.html").read_text()
+    written = Path("runs/study/Maze/slow/summary.json").stat().st_mtime_ns
+    Path("study.toml").write_text(EXPERIMENT.replace("0.01", "0.02"))
+    assert "learning_rate (0.01 there, 0.02 here)" in cli("experiment study.toml")[2]
+    Path("study.toml").write_text(EXPERIMENT)
+    assert cli("experiment study.toml")[1] == out
+    assert Path("runs/study/Maze/slow/summary.json").stat().st_mtime_ns == written
+    assert cli("export runs/study")[0] == 0
+    assert len(Path("runs/study/results.csv").read_text().splitlines()) == 1 + 5 * 4
+
+
+@pytest.mark.parametrize(
+    "old, new, words",
+    [
+        ("learning_rate", "clip_eps", "For slow on Maze: Unknown sarsa setting"),
+        ('env = "Maze"', 'env = "CartPole-v1"', "For slow on CartPole-v1: A table needs"),
+        ('name = "slow"', "", "Two runs would share"),
+        ('env = "Maze"', "", "needs either env or a list of envs"),
+    ],
+)
+def test_a_mistake_in_the_last_run_is_found_before_the_first_trains(cli, old, new, words):
+    Path("study.toml").write_text(EXPERIMENT.replace(old, new))
+    assert words in cli("experiment study.toml")[2] and not Path("runs").exists()
+
+
+def test_the_results_file_runs_every_preset():
+    path = str(Path(__file__).parents[2] / "benchmarks/results.toml")
+    listed = {(run["algorithm"], run["env"]) for run in experiment.entries(read_config(path), path)}
+    assert listed == {(name, env) for name in ALGORITHMS for env in presets_of(name)}
