@@ -4,8 +4,11 @@ from jaxrl import ops
 from jaxrl.algorithms import (
     DQN,
     PPO,
+    PQN,
     REINFORCE,
+    SAC,
     SARSA,
+    TD3,
     TRPO,
     ActorCritic,
     DoubleQLearning,
@@ -16,7 +19,7 @@ from jaxrl.algorithms import (
 )
 from jaxrl.core.errors import JaxrlError
 from jaxrl.core.mdp import MDP
-from jaxrl.core.spaces import Masked
+from jaxrl.core.spaces import Masked, MultiDiscrete
 from jaxrl.envs import make
 from jaxrl.planning import policy_evaluation, policy_iteration, value_iteration
 from jaxrl.policies import Policy, load_policy
@@ -42,8 +45,11 @@ __all__ = [
     "DQN",
     "MDP",
     "PPO",
+    "PQN",
     "REINFORCE",
+    "SAC",
     "SARSA",
+    "TD3",
     "TRPO",
     "ActorCritic",
     "DoubleQLearning",
@@ -53,6 +59,7 @@ __all__ = [
     "Masked",
     "MonteCarloControl",
     "MonteCarloPrediction",
+    "MultiDiscrete",
     "Policy",
     "QLearning",
     "Range",

@@ -10,6 +10,8 @@ from flax import struct
 import jaxrl
 from jaxrl.algorithms import ALGORITHMS
 from jaxrl.core import trees
+from jaxrl.core.protocols import Environment
+from jaxrl.core.spaces import Box
 from jaxrl.training.loop import Loop
 
 _PG = dict(num_envs=4, num_steps=8)
@@ -19,12 +21,15 @@ SMALL = {
     "actor-critic": _PG,
     "reinforce": _PG,
     "dqn": dict(num_envs=4, batch_size=16, buffer_size=256, learning_starts=16, target_period=16),
+    "pqn": dict(_PG, num_minibatches=2),
+    "sac": dict(num_envs=4, batch_size=16, learning_starts=16, target_rate=0.2, temperature=1e-3),
+    "td3": dict(num_envs=4, batch_size=16, learning_starts=16, target_rate=0.2),
     "monte-carlo-control": dict(_PG, learning_rate=0.1),
     "monte-carlo-prediction": dict(_PG, learning_rate=0.1),
 }
 # Settings that switch on every float that the defaults leave unread.
 VARIANTS = {
-    "ppo": dict(objective="kl-penalty"),
+    "ppo": dict(objective="kl-penalty", recurrent=True),
     "dqn": dict(prioritized=True, dueling=True, n_step=3),
     **{
         name: dict(exploration="softmax")
@@ -33,12 +38,49 @@ VARIANTS = {
 }
 DEEP = [name for name, cls in ALGORITHMS.items() if hasattr(cls, "hidden_sizes")]
 TABULAR = [name for name in ALGORITHMS if name not in DEEP]
-POLICY_GRADIENTS = [name for name in DEEP if name != "dqn"]
+POLICY_GRADIENTS = [name for name in DEEP if hasattr(ALGORITHMS[name], "entropy_coef")]
+CONTINUOUS_ONLY = ["td3", "sac"]
 
 
 def small(name, **changes):
     net = dict(hidden_sizes=(8,), learning_rate=0.02) if name in DEEP else {}
     return ALGORITHMS[name](**net | SMALL.get(name, dict(num_envs=2)) | changes)
+
+
+class Dial(Environment):
+    """Gives a task one continuous action, whose range is shared among its discrete ones."""
+
+    env: Environment
+    name = "Dial"
+
+    @property
+    def spec(self):
+        return self.env.spec.replace(action_space=Box((1,), low=-1.0, high=1.0))
+
+    @property
+    def params(self):
+        return self.env.params
+
+    def with_params(self, **params):
+        return Dial(self.env.with_params(**params))
+
+    def reset(self, key):
+        return self.env.reset(key)
+
+    def noise(self, key, shape):
+        return self.env.noise(key, shape)
+
+    def step(self, state, action, noise):
+        n = self.env.spec.action_space.n
+        return self.env.step(
+            state, jnp.minimum((action[0] + 1) * n / 2, n - 1).astype("int32"), noise
+        )
+
+
+def task(name, env, **params):
+    """Return a task with discrete actions, in the form that an algorithm can take."""
+    env = jaxrl.make(env, **params)
+    return Dial(env) if name in CONTINUOUS_ONLY else env
 
 
 def keys(count, seed=0):
@@ -88,6 +130,9 @@ class Spy(struct.PyTreeNode):
 
     def noise(self, key, spec, iterations):
         return self.inner.noise(key, spec, iterations)
+
+    def first_memory(self, state):
+        return self.inner.first_memory(state[0]) if hasattr(self.inner, "first_memory") else None
 
     def act(self, state, memory, obs, noise, clock):
         return self.inner.act(state[0], memory, obs, noise, clock)

@@ -1,7 +1,11 @@
 """Tiny gymnax environments, each isolating one thing that a learner must get right."""
 
+from typing import NamedTuple
+
+import flax.linen as nn
 import jax
 import jax.numpy as jnp
+import numpy as np
 from flax import struct
 from gymnax.environments import environment, spaces
 
@@ -132,3 +136,62 @@ class Poisoned(Constant):
 
     def pay(self, state, action, params):
         return jnp.where((params.reward < 0) & (state.time == 3), jnp.nan, params.reward)
+
+
+class Body(NamedTuple):
+    speed: jax.Array
+    gear: jax.Array
+
+
+class Parts(Bandit):
+    """Three bits show in an image, a vector and a discrete value. Naming their majority pays 1."""
+
+    def observation_space(self, params):
+        return spaces.Dict({"body": spaces.Dict({"gear": spaces.Discrete(3)})})
+
+    def start(self, key):
+        return jax.random.bernoulli(key, shape=(3,)).astype(jnp.int32)
+
+    def see(self, state):
+        image = jnp.zeros((5, 5, 1), jnp.uint8).at[2, 4 * state.x[0]].set(255)
+        return {"image": image, "body": Body(jnp.array([100.0 * state.x[1], 7.0]), 2 * state.x[2])}
+
+    def pay(self, state, action, params):
+        return action == (state.x.sum() >= 2)
+
+
+class Lock(Constant):
+    """Two dials, of 3 and 4 places, pay their sum. A forbidden setting pays NaN.
+
+    The mask forbids either place 3 of the second dial and place 2 of the first, or only the two
+    together. If the task never ends, it forbids only place 2 of the second.
+    """
+
+    def __init__(self, joint, ends=True):
+        self.joint, self.once = joint, ends
+        self.dials = np.arange(3) < (2 if ends else 3), np.arange(4) != (3 if ends else 2)
+        self.allowed = np.add.outer(range(3), range(4)) < 5 if joint else np.outer(*self.dials)
+
+    def action_space(self, params):
+        return spaces.Tuple([spaces.Discrete(3), spaces.Discrete(4)])
+
+    def see(self, state):
+        mask = self.allowed if self.joint else np.concatenate(self.dials)
+        return {"x": jnp.ones(1), "action_mask": jnp.asarray(mask)}
+
+    def pay(self, state, action, params):
+        return jnp.where(jnp.asarray(self.allowed)[*action], action.sum(), jnp.nan)
+
+    def ends(self, state):
+        return self.once
+
+
+squash = jnp.tanh
+
+
+class Torso(nn.Module):
+    width: int = 8
+
+    @nn.compact
+    def __call__(self, obs):
+        return squash(nn.Dense(self.width)(obs))

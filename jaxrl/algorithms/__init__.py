@@ -7,9 +7,12 @@ from jaxrl.algorithms.double_q_learning import DoubleQLearning
 from jaxrl.algorithms.dqn import DQN
 from jaxrl.algorithms.monte_carlo import MonteCarloControl, MonteCarloPrediction
 from jaxrl.algorithms.ppo import PPO
+from jaxrl.algorithms.pqn import PQN
 from jaxrl.algorithms.q_learning import QLearning
 from jaxrl.algorithms.reinforce import REINFORCE
+from jaxrl.algorithms.sac import SAC
 from jaxrl.algorithms.sarsa import SARSA
+from jaxrl.algorithms.td3 import TD3
 from jaxrl.algorithms.td_prediction import TDPrediction
 from jaxrl.algorithms.trpo import TRPO
 
@@ -22,8 +25,11 @@ ALGORITHMS: dict[str, type[Any]] = {
     "q-learning": QLearning,
     "double-q-learning": DoubleQLearning,
     "dqn": DQN,
+    "pqn": PQN,
     "reinforce": REINFORCE,
     "actor-critic": ActorCritic,
     "trpo": TRPO,
     "ppo": PPO,
+    "td3": TD3,
+    "sac": SAC,
 }

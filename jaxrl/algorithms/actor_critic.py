@@ -1,10 +1,8 @@
 """Actor-critic methods, A2C among them."""
 
-import math
 from typing import Any, Literal
 
 import jax
-import jax.numpy as jnp
 from jax import Array
 
 from jaxrl import ops
@@ -12,7 +10,7 @@ from jaxrl.algorithms.deep import DeepState
 from jaxrl.algorithms.policy_gradient import Sample, WithCritic
 from jaxrl.core.protocols import Clock, Metrics, Transition
 from jaxrl.core.settings import setting
-from jaxrl.core.spaces import Discrete, Spec, split_mask
+from jaxrl.core.spaces import Discrete, MultiDiscrete, Spec, split_mask
 from jaxrl.policies import ActorPolicy
 
 Signal = Literal["q", "advantage", "td", "k-step", "gae"]
@@ -46,9 +44,8 @@ class ActorCritic(WithCritic):
         policy_key, q_key = jax.random.split(key)
         policy = self.new_policy(policy_key, spec)
         if self.learns_q:
-            space, (obs, _) = spec.action_space, split_mask(spec.blank_observation())
-            action = None if isinstance(space, Discrete) else jnp.zeros(math.prod(space.shape))
-            q = self._q_network(spec).init(q_key, obs, action)["params"]
+            obs, action = split_mask(spec.blank_observation())[0], policy.blank_choice()
+            q = self._q_network(spec).first_params(q_key, obs, _as_input(spec, action))
             policy = policy.replace(params=policy.params | {"q": q})
         return DeepState(**self.state_fields(policy))
 
@@ -80,10 +77,17 @@ class ActorCritic(WithCritic):
 
     def q_values(self, policy: ActorPolicy, obs: Any, action: Array) -> Array:
         network, params = self._q_network(policy.spec), {"params": policy.params["q"]}
-        if isinstance(policy.spec.action_space, Discrete):
-            return ops.pick(network.apply(params, policy.inputs(obs)), action)
-        return network.apply(params, policy.inputs(obs), action)[..., 0]
+        given = _as_input(policy.spec, action)
+        outputs = network.apply(params, policy.inputs(obs), given)
+        return ops.pick(outputs, action) if given is None else outputs[..., 0]
 
     def _q_network(self, spec: Spec) -> Any:
-        """Discrete actions each get an output. A continuous one is an input."""
-        return self.build_network(spec, getattr(spec.action_space, "n", 1), output_gain=0.01)
+        return self.build_network(spec, getattr(spec.choice_space(), "n", 1), output_gain=0.01)
+
+
+def _as_input(spec: Spec, action: Array) -> Array | None:
+    """Return an action as Q's network takes it, or None where each action has an output."""
+    space = spec.choice_space()
+    if isinstance(space, MultiDiscrete):
+        return jax.nn.one_hot(action, max(space.sizes), dtype="float32")
+    return None if isinstance(space, Discrete) else action

@@ -5,10 +5,8 @@ from typing import Any
 import jax.numpy as jnp
 from jax import Array
 
-from jaxrl.core.errors import JaxrlError
 from jaxrl.core.protocols import Clock
 from jaxrl.core.settings import Settings, setting
-from jaxrl.core.spaces import Discrete, Spec
 
 
 class Learner(Settings):
@@ -25,15 +23,6 @@ class Learner(Settings):
 
     def step_size(self, clock: Clock) -> Any:
         return self.learning_rate * (1 - clock.progress if self.anneal_learning_rate else 1)
-
-    def count_actions(self, spec: Spec) -> int:
-        """Return the number of actions, for a method that needs them to be discrete."""
-        if not isinstance(spec.action_space, Discrete):
-            raise JaxrlError(
-                f"{type(self).__name__} needs discrete actions, but this environment's are "
-                "continuous. PPO, TRPO, ActorCritic and REINFORCE handle both."
-            )
-        return spec.action_space.n
 
 
 class EpsilonSchedule(Settings):

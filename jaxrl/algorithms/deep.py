@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any, ClassVar, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -10,16 +10,18 @@ import optax
 from flax import struct
 
 from jaxrl.algorithms.base import Learner
+from jaxrl.core.errors import JaxrlError
 from jaxrl.core.protocols import Clock, Transition
-from jaxrl.core.settings import setting
-from jaxrl.core.spaces import Box, Spec
+from jaxrl.core.settings import Code, setting
+from jaxrl.core.spaces import Box, Discrete, Spec, map_parts
 from jaxrl.networks import Activation, Network
+from jaxrl.networks.torsos import check_torso
 from jaxrl.ops import Moments, RewardScale
 
 
 class DeepState(struct.PyTreeNode):
     policy: Any
-    optimizer_state: optax.OptState
+    optimizer_state: Any
     rewards: RewardScale | None
 
 
@@ -27,11 +29,34 @@ State = TypeVar("State", bound=DeepState)
 
 
 class DeepLearner(Learner):
+    # Parts of the weights that take steps of their own, with their own optimiser state.
+    separate_parts: ClassVar[tuple[str, ...]] = ()
+
     hidden_sizes: tuple[int, ...] = setting((64, 64), "Width of each hidden layer.", 1, 1 << 16)
     activation: Activation = setting("tanh", "Nonlinearity of the hidden layers.")
     max_grad_norm: float = setting(0.5, "Longer gradients are cut to this norm.", 1e-9, math.inf)
     normalize_observations: bool = setting(True, "Standardise observations that are arrays.")
     normalize_rewards: bool = setting(True, "Divide rewards by the typical size of a return.")
+    network: Code = setting(None, "Your Flax module, in place of the hidden layers: MODULE:NAME.")
+    optimizer: Code = setting(None, "An Optax optimiser or its maker, such as optax:rmsprop.")
+
+    def check(self) -> None:
+        if self.network is not None:
+            check_torso(self.network)
+        if self.optimizer is not None:
+            try:
+                _ = self._optimizer(1.0).init({})
+            except Exception as error:
+                raise JaxrlError(
+                    "optimizer must be an Optax optimiser, or a function from the learning rate to "
+                    f"one, such as optax.rmsprop. Using it raised {error!r}."
+                ) from error
+
+    @property
+    def ignored_fields(self) -> tuple[str, ...]:
+        """A finished optimiser has a step size of its own."""
+        finished = isinstance(self.optimizer, optax.GradientTransformation)
+        return ("learning_rate", "anneal_learning_rate") if finished else ()
 
     def policy(self, state: DeepState) -> Any:
         return state.policy
@@ -50,15 +75,22 @@ class DeepLearner(Learner):
 
     def build_network(self, spec: Spec, outputs: int, **options: Any) -> Network:
         space = spec.observation_space
-        return Network(space, self.hidden_sizes, self.activation, outputs, **options)
+        return Network(
+            space, self.hidden_sizes, self.activation, outputs, torso=self.network, **options
+        )
 
     def policy_fields(self, spec: Spec, params: Any) -> dict[str, Any]:
         """Return the fields that every new `NeuralPolicy` needs."""
-        space = spec.observation_space
-        moments = None
-        if self.normalize_observations and isinstance(space, Box):
+
+        def new_moments(space: Box | Discrete) -> Moments | None:
+            if isinstance(space, Discrete):
+                return None
             # All pixels of a channel share their statistics, as they share a convolution.
-            moments = Moments.create(space.shape[2:] if space.is_image else space.shape)
+            return Moments.create(space.shape[2:] if space.is_image else space.shape)
+
+        moments = (
+            map_parts(new_moments, spec.observation_space) if self.normalize_observations else None
+        )
         return dict(
             spec=spec, params=params, observation_moments=moments, reward_scale=jnp.float32(1)
         )
@@ -66,14 +98,25 @@ class DeepLearner(Learner):
     def state_fields(self, policy: Any) -> dict[str, Any]:
         """Return the fields that every new `DeepState` needs."""
         rewards = RewardScale.create(self.num_envs) if self.normalize_rewards else None
-        optimizer_state = self._optimizer().init(policy.params)
+        first_state = self._optimizer(self.learning_rate).init
+        optimizer_state = first_state(self._part(policy.params, None))
+        if self.separate_parts:
+            own = {
+                part: first_state(self._part(policy.params, part)) for part in self.separate_parts
+            }
+            optimizer_state = own | {"rest": optimizer_state}
         return dict(policy=policy, optimizer_state=optimizer_state, rewards=rewards)
 
     def track_observations(self, state: State, batch: Transition) -> State:
         """Return the state with a rollout's observations counted into the normaliser."""
         if state.policy.observation_moments is None:
             return state
-        moments = state.policy.observation_moments.update(batch.state)
+        moments = map_parts(
+            lambda _, moments, x: moments and moments.update(x),
+            state.policy.spec.observation_space,
+            state.policy.observation_moments,
+            batch.state,
+        )
         return state.replace(policy=state.policy.replace(observation_moments=moments))
 
     def track_rewards(self, state: State, batch: Transition) -> State:
@@ -85,19 +128,42 @@ class DeepLearner(Learner):
         return state.replace(policy=policy, rewards=rewards)
 
     def descend(
-        self, state: State, loss: Callable[..., Any], data: Any, clock: Clock
+        self,
+        state: State,
+        loss: Callable[..., Any],
+        data: Any,
+        clock: Clock,
+        part: str | None = None,
     ) -> tuple[State, Any]:
-        """Return the state one Adam step down `loss(policy, data)`, and the loss's metrics."""
-        policy = state.policy
-        grads, metrics = jax.grad(lambda p: loss(policy.replace(params=p), data), has_aux=True)(
-            policy.params
-        )
-        steps, optimizer_state = self._optimizer().update(grads, state.optimizer_state)
-        params = optax.apply_updates(policy.params, optax.tree.scale(-self.step_size(clock), steps))
+        """Return the state one step down `loss(policy, data)`, and the loss's metrics.
+
+        The step changes one of `separate_parts`, or by default all other weights.
+        """
+        policy, held, slot = state.policy, state.optimizer_state, part or "rest"
+
+        def with_weights(weights: Any) -> Any:
+            return policy.replace(params=policy.params | weights)
+
+        weights = self._part(policy.params, part)
+        grads, metrics = jax.grad(lambda w: loss(with_weights(w), data), has_aux=True)(weights)
+        before = held[slot] if self.separate_parts else held
+        steps, after = self._optimizer(self.step_size(clock)).update(grads, before, weights)
         return state.replace(
-            policy=policy.replace(params=params), optimizer_state=optimizer_state
+            policy=with_weights(optax.apply_updates(weights, steps)),
+            optimizer_state=held | {slot: after} if self.separate_parts else after,
         ), metrics
 
-    def _optimizer(self) -> optax.GradientTransformation:
+    def _part(self, params: dict[str, Any], part: str | None) -> dict[str, Any]:
+        return (
+            {part: params[part]}
+            if part
+            else {n: w for n, w in params.items() if n not in self.separate_parts}
+        )
+
+    def _optimizer(self, step_size: Any) -> optax.GradientTransformation:
         clip = optax.clip_by_global_norm(self.max_grad_norm)
-        return optax.chain(clip, optax.scale_by_adam(eps=1e-5))
+        if self.optimizer is None:
+            return optax.chain(clip, optax.scale_by_adam(eps=1e-5), optax.scale(-step_size))
+        return optax.chain(
+            clip, self.optimizer if self.ignored_fields else self.optimizer(step_size)
+        )

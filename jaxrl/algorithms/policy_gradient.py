@@ -1,7 +1,6 @@
 """What the policy-gradient methods share: an actor and a critic, and how they act and score."""
 
 import math
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -9,13 +8,12 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxrl import ops
-from jaxrl.algorithms.deep import DeepLearner, DeepState, State
+from jaxrl.algorithms.deep import DeepLearner, DeepState
 from jaxrl.core import trees
-from jaxrl.core.errors import JaxrlError
 from jaxrl.core.protocols import Clock, Metrics, Transition
 from jaxrl.core.settings import setting
-from jaxrl.core.spaces import Discrete, Spec, split_mask
-from jaxrl.policies import ActorPolicy, action_noise
+from jaxrl.core.spaces import Box, Spec, split_mask
+from jaxrl.policies import ActorPolicy, RecurrentPolicy, action_noise
 
 
 class Choice(NamedTuple):
@@ -23,6 +21,7 @@ class Choice(NamedTuple):
 
     distribution: Any
     sample: Array  # Before scaling and clipping: its probability is the one that counts.
+    memories: Any = (None, None)  # From before and after the observation.
 
 
 class PolicyGradient(DeepLearner):
@@ -31,32 +30,41 @@ class PolicyGradient(DeepLearner):
     def init(self, key: Array, spec: Spec) -> DeepState:
         return DeepState(**self.state_fields(self.new_policy(key, spec)))
 
-    def new_policy(self, key: Array, spec: Spec, with_critic: bool = True) -> ActorPolicy:
+    def new_policy(
+        self, key: Array, spec: Spec, with_critic: bool = True, recurrent: bool = False
+    ) -> ActorPolicy:
         actor_key, critic_key = jax.random.split(key)
-        space, (obs, _) = spec.action_space, split_mask(spec.blank_observation())
-        outputs = space.n if isinstance(space, Discrete) else math.prod(space.shape)
+        space, (obs, _) = spec.choice_space(), split_mask(spec.blank_observation())
+        outputs = math.prod(space.shape if isinstance(space, Box) else space.mask_shape)
         # A small last layer starts the actor near uniform, whatever it observes.
         actor = self.build_network(spec, outputs, output_gain=0.01)
         critic = self.build_network(spec, 1) if with_critic else None
-        params: dict[str, Any] = {"actor": actor.init(actor_key, obs)["params"]}
+        recall = (
+            (jnp.zeros(self.hidden_sizes[-1], "float32"), jnp.bool_(True)) if recurrent else None
+        )
+        params = {"actor": actor.first_params(actor_key, obs, recall=recall)}
         if critic is not None:
-            params["critic"] = critic.init(critic_key, obs)["params"]
-        if not isinstance(space, Discrete):
+            params["critic"] = critic.first_params(critic_key, obs, recall=recall)
+        if isinstance(space, Box):
             params["log_std"] = jnp.zeros(outputs, jnp.float32)
-        return ActorPolicy(actor=actor, critic=critic, **self.policy_fields(spec, params))
+        kind = RecurrentPolicy if recurrent else ActorPolicy
+        return kind(actor=actor, critic=critic, **self.policy_fields(spec, params))
 
     def noise(self, key: Array, spec: Spec, iterations: int) -> tuple[Array, Array]:
         action_key, update_key = jax.random.split(key)
         shape = (iterations, self.num_steps, self.num_envs)
         update_keys = jax.random.split(update_key, iterations)
-        return action_noise(action_key, spec.action_space, shape), update_keys
+        return action_noise(action_key, spec.choice_space(), shape), update_keys
+
+    def first_memory(self, state: DeepState) -> Array | None:
+        return state.policy.blank_memory(self.num_envs)
 
     def act(
-        self, state: DeepState, memory: None, obs: Any, noise: Array, clock: Clock
-    ) -> tuple[Array, None, Choice]:
-        distribution = state.policy.distribution(obs)
+        self, state: DeepState, memory: Any, obs: Any, noise: Array, clock: Clock
+    ) -> tuple[Array, Any, Choice]:
+        distribution, after = state.policy.observe(memory, obs)
         sample = distribution.sample(noise)
-        return state.policy.to_action(sample), memory, Choice(distribution, sample)
+        return state.policy.to_action(sample), after, Choice(distribution, sample, (memory, after))
 
 
 class Sample(NamedTuple):
@@ -83,7 +91,7 @@ class WithCritic(PolicyGradient):
     def score(self, policy: ActorPolicy, batch: Transition) -> tuple[Sample, Metrics]:
         """Return a rollout as flat samples, in units of `policy.reward_scale`."""
         values, next_values = policy.scaled_value(batch.obs), policy.scaled_value(batch.next_obs)
-        rewards, (old, action) = batch.reward / policy.reward_scale, batch.extras
+        rewards, (old, action, _) = batch.reward / policy.reward_scale, batch.extras
         advantages = self.advantages(
             rewards, values, next_values, batch.terminated, batch.truncated
         )
@@ -91,34 +99,3 @@ class WithCritic(PolicyGradient):
         samples = Sample(batch.obs, action, old, old.log_prob(action), advantages, targets)
         fit = ops.explained_variance(values, targets)
         return trees.flatten_batch(samples), {"explained_variance": fit}
-
-
-class WithEpochs(WithCritic):
-    """A method that passes over each rollout several times, in minibatches."""
-
-    num_epochs: int = setting(4, "Passes over each rollout.", 1, 10_000)
-    num_minibatches: int = setting(4, "Gradient steps in each pass.", 1)
-
-    def check(self) -> None:
-        size = self.rollout_size
-        if size % self.num_minibatches:
-            nearest = ops.nearest_divisors(size, self.num_minibatches)
-            raise JaxrlError(
-                f"num_minibatches={self.num_minibatches} does not divide the batch of {size} "
-                f"(num_envs={self.num_envs} × num_steps={self.num_steps}). "
-                f"Nearest valid: {' or '.join(map(str, nearest))}."
-            )
-
-    def run_epochs(
-        self, state: State, loss: Callable[..., Any], samples: Sample, key: Array, clock: Clock
-    ) -> tuple[State, dict[str, Array]]:
-        """Return the state after a gradient step on each minibatch, and the mean metrics."""
-
-        def learn(state: State, indices: Array) -> tuple[State, Metrics]:
-            return self.descend(state, loss, trees.take(samples, indices), clock)
-
-        minibatches = ops.minibatch_indices(
-            key, self.rollout_size, num_minibatches=self.num_minibatches, num_epochs=self.num_epochs
-        )
-        state, metrics = jax.lax.scan(learn, state, minibatches)
-        return state, jax.tree.map(jnp.mean, metrics)

@@ -8,7 +8,8 @@ from jax import Array
 
 from jaxrl import ops
 from jaxrl.algorithms.deep import DeepState
-from jaxrl.algorithms.policy_gradient import Sample, WithEpochs
+from jaxrl.algorithms.policy_gradient import Sample, WithCritic
+from jaxrl.algorithms.recurrence import MaybeRecurrent
 from jaxrl.core.protocols import Clock, Metrics, Transition
 from jaxrl.core.settings import setting
 from jaxrl.core.spaces import Spec
@@ -19,7 +20,7 @@ class PPOState(DeepState):
     kl_coef: Array
 
 
-class PPO(WithEpochs):
+class PPO(WithCritic, MaybeRecurrent):
     """Proximal policy optimisation (Schulman et al., 2017).
 
     Each rollout is reused for several epochs of minibatch steps, on an objective that keeps the
@@ -39,14 +40,14 @@ class PPO(WithEpochs):
     value_coef: float = setting(0.5, "Weight of the critic's loss.")
 
     def init(self, key: Array, spec: Spec) -> PPOState:
-        fields = self.state_fields(self.new_policy(key, spec))
+        fields = self.state_fields(self.new_policy(key, spec, recurrent=self.recurrent))
         return PPOState(kl_coef=jnp.float32(self.kl_coef), **fields)
 
     def update(
         self, state: PPOState, batch: Transition, noise: Array, clock: Clock
     ) -> tuple[PPOState, Metrics]:
         state = self.track_rewards(state, batch)
-        samples, fit = self.score(state.policy, batch)
+        samples, fit = self.score(state.policy, self.with_memories(batch))
         loss = functools.partial(self.loss, kl_coef=state.kl_coef)
         state, metrics = self.run_epochs(state, loss, samples, noise, clock)
         if self.objective == "kl-penalty":

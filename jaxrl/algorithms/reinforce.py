@@ -1,6 +1,5 @@
 """REINFORCE."""
 
-import math
 from typing import Any
 
 import jax.numpy as jnp
@@ -35,12 +34,8 @@ class REINFORCE(PolicyGradient):
 
     def init(self, key: Array, spec: Spec) -> ReinforceState:
         shape = spec.max_steps_in_episode - 1, self.num_envs
-        blank = Transition.blank(spec, *shape)
-        if blank.action.dtype == jnp.float32:  # The backlog holds samples, which are flat.
-            blank = blank._replace(
-                action=blank.action.reshape(*shape, math.prod(blank.action.shape[2:]))
-            )
         policy = self.new_policy(key, spec, with_critic=self.baseline)
+        blank = Transition.blank(spec, *shape)._replace(action=policy.blank_choice(*shape))
         return ReinforceState(backlog=ops.Backlog(blank), **self.state_fields(policy))
 
     def update(

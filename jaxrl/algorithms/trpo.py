@@ -7,13 +7,14 @@ from jax.flatten_util import ravel_pytree
 
 from jaxrl import ops
 from jaxrl.algorithms.deep import DeepState
-from jaxrl.algorithms.policy_gradient import Sample, WithEpochs
+from jaxrl.algorithms.epochs import WithEpochs
+from jaxrl.algorithms.policy_gradient import Sample, WithCritic
 from jaxrl.core.protocols import Clock, Metrics, Transition
 from jaxrl.core.settings import setting
 from jaxrl.policies import ActorPolicy
 
 
-class TRPO(WithEpochs):
+class TRPO(WithCritic, WithEpochs):
     """Trust region policy optimisation (Schulman et al., 2015).
 
     The actor takes the natural-gradient step F⁻¹g, as far as a mean KL divergence of `max_kl`
@@ -37,6 +38,9 @@ class TRPO(WithEpochs):
         policy, step = self.improve(state.policy, samples)
         state = state.replace(policy=policy)
         state, critic = self.run_epochs(state, self.critic_loss, samples, noise, clock)
+        # An optimiser with weight decay would also move the actor, outside the trust region.
+        params = policy.params | {"critic": state.policy.params["critic"]}
+        state = state.replace(policy=policy.replace(params=params))
         return self.track_observations(state, batch), {**fit, **step, **critic}
 
     def improve(self, policy: ActorPolicy, samples: Sample) -> tuple[ActorPolicy, Metrics]:

@@ -25,15 +25,15 @@ def add_flags(parser: Parser) -> None:
     parser.add_fields("several hosts", FIELDS, {})
 
 
-def join(flags: dict[str, Any]) -> Hosts | None:
-    """Return the hosts, if the flags ask for them. This must come before any other use of JAX."""
+def join(flags: dict[str, Any]) -> Hosts:
+    """Return the hosts that the flags ask for. This must come before any other use of JAX."""
     asked, *where, timeout = Parser.values(flags, FIELDS)
     if asked is not True:
         for name in flags.keys() & FIELDS.keys() - {"distributed"}:
             raise JaxrlError(f"--{name.replace('_', '-')} needs --distributed.")
         if asked is not False:
             raise JaxrlError(f"--distributed takes no value, but {asked!r} follows it.")
-        return None
+        return Hosts()
     hosts = connect(where[0], where[1], where[2], timeout=timeout)
     if hosts.index:
         _explain_abort(f"error: {HostLost(0)}")

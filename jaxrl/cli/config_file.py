@@ -8,6 +8,8 @@ from jaxrl.cli.parsing import param_value
 from jaxrl.core.errors import JaxrlError
 from jaxrl.core.files import read_text
 
+TABLES = "env_params", "grid", "random"
+
 
 def read_config(path: str) -> dict[str, Any]:
     """Return a file's settings, with names in lower case and with underscores."""
@@ -27,7 +29,7 @@ def normalized(table: dict[str, Any], path: str) -> dict[str, Any]:
         if key in settings:
             raise JaxrlError(f"{path} sets {key} twice.")
         settings[key] = value
-    for name in ("env_params", "grid", "random"):
+    for name in TABLES:
         if not isinstance(settings.get(name, {}), dict):
             raise JaxrlError(f"{name} in {path} must be a table: put [{name}] on its own line.")
     params = settings.get("env_params", {})

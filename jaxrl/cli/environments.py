@@ -1,14 +1,12 @@
 """Building the environment that `--env` names."""
 
-import importlib
-import os
-import sys
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from jaxrl.cli.user_code import imported
 from jaxrl.core import values
-from jaxrl.core.errors import JaxrlError, unknown
+from jaxrl.core.errors import JaxrlError
 from jaxrl.core.protocols import Environment
 from jaxrl.core.settings import Field
 from jaxrl.envs import canonical_id, make
@@ -16,6 +14,7 @@ from jaxrl.policies import Policy
 from jaxrl.population import Result
 from jaxrl.population.sweep import env_part
 
+AGENT = Field(int, None, "Which agent, counting from 0. By default, the one that scored best.")
 ENV = Field(str, None, "Another id, or MODULE:CLASS if the run used your own environment.")
 
 
@@ -27,21 +26,7 @@ def build_env(name: str, params: dict[str, Any]) -> Environment:
     """Return the environment with an id, or the one that `MODULE:NAME` builds or is."""
     if not is_users_own(name):
         return make(name, **params)
-    module_name, _, attribute = name.rpartition(":")
-    module_name = module_name.removesuffix(".py").removeprefix("./").replace("/", ".")
-    if os.getcwd() not in sys.path:
-        sys.path.insert(0, os.getcwd())
-    try:
-        module = importlib.import_module(module_name)
-        if not hasattr(module, attribute):
-            raise unknown(f"name in {module_name}:", attribute, vars(module))
-        found = getattr(module, attribute)
-        env = found() if callable(found) else found
-    except JaxrlError:
-        raise
-    except Exception as error:
-        raise JaxrlError(f"Cannot load {name}: {type(error).__name__}: {error}") from error
-    return make(env, **params)
+    return make(imported(name, call=True), **params)
 
 
 def env_of_run(
@@ -74,6 +59,19 @@ class Agent(NamedTuple):
     gamma: float | None
 
 
+def healthy_agent(result: Result, number: Any) -> int:
+    """Return the agent that was asked for, or else the best, unless it diverged."""
+    number = np.nan_to_num(result.returns, nan=-np.inf).argmax() if number is None else number
+    number = values.whole("agent", number, 0, result.returns.size - 1)
+    if result.diverged.flat[number]:
+        raise JaxrlError(f"Agent {number} diverged, so its policy is of no use.")
+    return number
+
+
+def policy_of(result: Result, number: int) -> Policy:
+    return result.policy(tuple(map(int, np.unravel_index(number, result.returns.shape))))
+
+
 def agent_of_run(
     result: Result, number: Any, name: str | None = None, given: dict[str, Any] | None = None
 ) -> Agent:
@@ -82,8 +80,7 @@ def agent_of_run(
     setting = number // result.config["num_seeds"]
     env, _ = env_of_run(result, setting, name, given or {})
     gamma = (result.config["hyperparameters"] | result.settings[setting]).get("gamma")
-    place = tuple(map(int, np.unravel_index(number, result.returns.shape)))
-    return Agent(number, result.policy(place), env, gamma)
+    return Agent(number, policy_of(result, number), env, gamma)
 
 
 def stored_params(config: dict[str, Any]) -> dict[str, Any]:

@@ -11,8 +11,10 @@ from jaxrl.cli.cache import use_compilation_cache
 from jaxrl.cli.environments import ENV, env_of_run
 from jaxrl.cli.parsing import Parser
 from jaxrl.cli.tables import print_ranking, print_rows, score_rows
+from jaxrl.cli.user_code import NETWORK, network_named
 from jaxrl.core import trees, values
 from jaxrl.core.settings import Field
+from jaxrl.policies.policy import usable
 from jaxrl.population import load, parallel
 from jaxrl.training import evaluate
 
@@ -22,6 +24,7 @@ _FIELDS = {
     "seed": Field(int, 0, "The seed of the episodes."),
     "agent": Field(int, None, "Score only this agent, counting from 0."),
     "env": ENV,
+    "network": NETWORK,
 }
 
 
@@ -31,9 +34,9 @@ def main(argv: Sequence[str]) -> int:
     parser.add_env_params()
     parser.add_fields("evaluation", _FIELDS, {})
     flags = parser.read(argv)
-    result = load(flags["folder"])
+    episodes, greedy, seed, agent, name, network = parser.values(flags, _FIELDS)
+    result = load(flags["folder"], network_named(network))
     config, count = result.config, result.returns.size
-    episodes, greedy, seed, agent, name = parser.values(flags, _FIELDS)
     greedy = config["eval_greedy"] if greedy is None else values.flag("greedy", greedy)
     key = jax.random.key(values.whole("seed", seed, 0, 2**32 - 1))
     wanted = np.ones(count, bool)
@@ -56,6 +59,7 @@ def main(argv: Sequence[str]) -> int:
             own_key, own_env = jax.random.fold_in(key, index), env.with_params(**params)
             return evaluate(policy, own_env, own_key, episodes, greedy).returns.mean()
 
+        usable(trees.take(stack.policies, (0, 0)))
         policies = trees.take(stack.policies, np.divmod(chosen, seeds))
         returns[agents[chosen]] = parallel(score)(policies, columns, agents[chosen])
         thresholds.add(result.solved_return if columns else env.solved_return)
@@ -64,8 +68,12 @@ def main(argv: Sequence[str]) -> int:
     print(f"{config['algorithm']} from {result.out}, on {env.name}")
     threshold = thresholds.pop() if len(thresholds) == 1 else None
     counted = f"{count:,}" if agent is None else f"number {agent}, of {count:,}"
-    print_rows([("Agents", counted), *score_rows(returns[wanted], threshold, episodes, greedy)])
-    if agent is None and len(result.settings) > 1:
+    rows, ranked = (
+        score_rows(returns[wanted], threshold, episodes, greedy),
+        agent is None and len(result.settings) > 1,
+    )
+    print_rows([("Agents", counted), *(rows[:1] if ranked else rows)])
+    if ranked:
         scored = returns.reshape(result.returns.shape)
         fresh = dataclasses.replace(result, returns=scored, solved_return=threshold)
         print_ranking(fresh)

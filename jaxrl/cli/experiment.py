@@ -6,11 +6,12 @@ from pathlib import Path
 from typing import Any
 
 from jaxrl.cli import cluster, report
-from jaxrl.cli.config_file import normalized, read_config
+from jaxrl.cli.config_file import TABLES, normalized, read_config
 from jaxrl.cli.folders import folder_name
 from jaxrl.cli.launch import resumable, status
 from jaxrl.cli.parsing import Parser
 from jaxrl.cli.request import RUN_FIELDS, SEARCH_DEFAULTS, Request, build_request, layered
+from jaxrl.cli.space import without_swept
 from jaxrl.cli.tables import print_table
 from jaxrl.core.errors import JaxrlError
 from jaxrl.core.settings import Field
@@ -39,24 +40,28 @@ def main(argv: Sequence[str]) -> int:
     parser.add_fields("every run (flags win over the file)", _FIELDS, {})
     cluster.add_flags(parser)
     flags = parser.read(argv)
-    config, hosts = read_config(flags["file"]), cluster.join(flags) or Hosts()
-    in_file = config.pop("out", None) or Path("runs", Path(flags["file"]).stem)
-    out = Path(str(flags.pop("out", in_file))).expanduser()
+    hosts = cluster.join(flags)
     with hosts.together():
+        config = read_config(flags["file"])
+        in_file = config.pop("out", None) or Path("runs", Path(flags["file"]).stem)
+        out = Path(str(flags.pop("out", in_file))).expanduser()
         requests = _checked_requests(config, flags, out, hosts)
+        replaced = [folder for folder, request in requests.items() if request.options["overwrite"]]
+        # They go all at once, so that a stopped experiment never holds a mixture.
+        hosts.ask_first(lambda: [Folder.discard(folder) for folder in replaced])  # type: ignore[func-returns-value]
 
     results: list[Result] = []
     with resumable(["experiment", *argv], hosts):
         for count, (folder, request) in enumerate(requests.items(), 1):
             if hosts.index == 0:
                 print(f"{count} of {len(requests)}: {folder}", flush=True)
-            options: dict[str, Any] = request.options | {"out": folder, "hosts": hosts}
+            options: dict[str, Any] = request.options | dict(
+                out=folder, hosts=hosts, overwrite=False
+            )
             try:
                 results.append(run(request.algo, request.env, **options))
             except Interrupted as stop:
-                if request.options["overwrite"] and count < len(requests):
-                    stop.saved += " The runs after it have not been replaced."
-                raise
+                raise Interrupted(stop.saved, stop.signal) from None
     header = [
         "Environment",
         "Algorithm",
@@ -68,7 +73,7 @@ def main(argv: Sequence[str]) -> int:
         "Training",
     ]
     print_table(Table(header, [_row(result) for result in results]))
-    print(f"\nReport: {report.write(results, out / report.FILE, overwrite=False)}")
+    print(f"\nReport: {report.write(results, out / report.FILE, overwrite=bool(replaced))}")
     return status(results)
 
 
@@ -89,7 +94,9 @@ def _checked_requests(
             raise JaxrlError(
                 f"For {name or entry['algorithm']} on {entry['env']}: {error}"
             ) from None
-        folder = out / folder_name(request.env_name) / folder_name(str(name or request.algorithm))
+        folder = (
+            out / folder_name(request.typed["env"]) / folder_name(str(name or request.algorithm))
+        )
         if str(folder).lower() in (str(other).lower() for other in requests):
             raise JaxrlError(f"Two runs would share {folder}. Give each a name of its own.")
         if hosts.index == 0 and folder.exists():
@@ -106,12 +113,12 @@ def entries(config: dict[str, Any], path: str) -> Iterator[dict[str, Any]]:
     if not isinstance(blocks, list) or not blocks or not all(isinstance(b, dict) for b in blocks):
         raise JaxrlError(f"runs in {path} must be a list of tables. Start each with [[runs]].")
     for own in (normalized(block, path) for block in blocks):
-        tables = {
-            n: config[n] | own[n]
-            for n in ("env_params", "grid", "random")
-            if n in own and n in config
-        }
-        block, axes = config | own | tables, []
+        # What a block sets or sweeps itself replaces what the top says of that name.
+        claimed = {*own, *own.get("grid", {}), *own.get("random", {})}
+        claimed |= {f"env.{name}" for name in own.get("env_params", {})}
+        top = without_swept(config, claimed)
+        tables = {name: top[name] | own[name] for name in TABLES if name in own and name in top}
+        block, axes = top | own | tables, []
         if "out" in block:
             raise JaxrlError(f"In {path}, out belongs at the top. A run's folder follows its name.")
         for one, many in (("algorithm", "algorithms"), ("env", "envs")):

@@ -1,17 +1,21 @@
-"""Write runs' results as CSV, with a row for each agent."""
+"""Write runs' results as CSV, or one agent's policy as an ONNX model."""
 
 from collections.abc import Sequence
-from pathlib import Path
 
-from jaxrl.cli.folders import OVERWRITE, check_replaceable, load_all
+from jaxrl.cli.environments import AGENT, healthy_agent, policy_of
+from jaxrl.cli.folders import OVERWRITE, check_replaceable, load_all, output_file
 from jaxrl.cli.parsing import Parser
+from jaxrl.cli.user_code import NETWORK, network_named
 from jaxrl.core.errors import JaxrlError
 from jaxrl.core.settings import Field
+from jaxrl.policies import export
+from jaxrl.population import load
 from jaxrl.report import tidy
 
-FILE = "results.csv"
 _FIELDS = {
-    "out": Field(str, None, f"The file. By default {FILE}: in DIR if there is one, else here."),
+    "out": Field(str, None, "A .csv or .onnx file. By default results.csv, or agent-N.onnx."),
+    "agent": AGENT,
+    "network": NETWORK,
     "overwrite": OVERWRITE,
 }
 
@@ -21,11 +25,22 @@ def main(argv: Sequence[str]) -> int:
     parser.add_argument("folders", nargs="+", metavar="DIR", help="A run, or a folder of runs.")
     parser.add_fields("options", _FIELDS, {})
     flags = parser.read(argv)
-    (out, overwrite), folders = parser.values(flags, _FIELDS), flags["folders"]
-    file = Path(out or Path("" if folders[1:] else folders[0], FILE)).expanduser()
-    if file.suffix.lower() != ".csv":
-        raise JaxrlError(f"--out must name a .csv file, not {file}.")
-    check_replaceable(file, tidy.SIGNATURE, overwrite)
-    tidy.write(file, {str(result.out): result.series() for result in load_all(folders)})
-    print(file)
+    (out, agent, network, overwrite), folders = parser.values(flags, _FIELDS), flags["folders"]
+    usual = "results.csv" if agent is None else f"agent-{agent}.onnx"
+    file = output_file(out, folders, usual)
+    if file.suffix.lower() == ".csv" and agent is None:
+        check_replaceable(file, tidy.SIGNATURE, overwrite)
+        tidy.write(file, {str(result.out): result.series() for result in load_all(folders)})
+        print(file)
+    elif file.suffix.lower() == ".onnx" and not folders[1:]:
+        result = load(folders[0], network_named(network))
+        agent = healthy_agent(result, agent)
+        check_replaceable(file, export.SIGNATURE, overwrite)
+        policy_of(result, agent).export(file)
+        print(f"Agent {agent}, which scored {result.returns.flat[agent]:.4g}: {file}")
+    else:
+        raise JaxrlError(
+            f"Cannot write {file}. A .csv file takes every agent of any runs, and an .onnx file "
+            "one agent of one run."
+        )
     return 0

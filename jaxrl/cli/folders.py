@@ -3,6 +3,7 @@
 import datetime
 import re
 import secrets
+import sys
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -10,7 +11,7 @@ from jaxrl.core import values
 from jaxrl.core.errors import JaxrlError
 from jaxrl.core.settings import Field
 from jaxrl.population import Result, load
-from jaxrl.population.folder import CONFIG
+from jaxrl.population.folder import CONFIG, SUMMARY
 
 OVERWRITE = Field(bool, False, "Replace that file even if this command did not write it.")
 _HEAD_BYTES = 1024  # A signature lies this near the start of a file.
@@ -26,6 +27,12 @@ def new_folder(title: str) -> Path:
     return Path("runs", f"{folder_name(title)}-{stamp}")
 
 
+def output_file(out: str | None, folders: Sequence[str], usual: str) -> Path:
+    """Return the file to write: by default in the one folder, or here if there are several."""
+    file = Path(out or Path("" if folders[1:] else folders[0], usual)).expanduser()
+    return file / usual if file.is_dir() or (out or "").endswith("/") else file
+
+
 def load_all(folders: Sequence[str]) -> list[Result]:
     """Return each run once. A folder that is not a run stands for those up to two levels inside."""
     found: dict[Path, Path] = {}
@@ -33,6 +40,11 @@ def load_all(folders: Sequence[str]) -> list[Result]:
         inside = sorted(
             p.parent for depth in ("*", "*/*") for p in folder.glob(f"{depth}/{CONFIG}")
         )
+        finished = [path for path in inside if (path / SUMMARY).exists()]
+        if finished and not (folder / CONFIG).exists():
+            for path in sorted({*inside} - {*finished}):
+                print(f"Leaving out {path}, which is not a finished run.", file=sys.stderr)
+            inside = finished
         for path in inside if inside and not (folder / CONFIG).exists() else [folder]:
             found.setdefault(path.resolve(), path)
     return [load(path) for path in found.values()]

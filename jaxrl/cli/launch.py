@@ -24,7 +24,7 @@ class Exit(Exception):
 
 def launch(function: Callable[..., T], request: Request, command: Sequence[str]) -> T:
     """Return what `run` or `tune` gives for a request. On any host but the first, just end."""
-    options, hosts = request.options, request.options["hosts"] or Hosts()
+    options, hosts = request.options, request.options["hosts"]
     title = f"{request.algorithm}-{request.env.name}"
     out = hosts.ask_first(lambda: options["out"] or str(new_folder(title)))
     arguments: dict[str, Any] = options | {"out": out}

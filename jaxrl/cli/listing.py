@@ -8,13 +8,17 @@ from jaxrl.cli.parsing import Parser
 from jaxrl.cli.tables import print_rows
 from jaxrl.core.values import show
 from jaxrl.envs import environment_ids
+from jaxrl.envs.suites import SUITES
 from jaxrl.presets import presets_of
 
 
 def main(argv: Sequence[str]) -> int:
     parser = Parser("list", __doc__)
-    parser.add_argument("env", nargs="?", metavar="ENV", help="Show this one's parameters.")
+    parser.add_argument("env", nargs="?", metavar="ENV", help="An id, or a suite such as brax.")
     if name := parser.read(argv).get("env"):
+        if suite := SUITES.get(name.lower().rstrip("/")):
+            print("\n".join(f"{suite.suite}/{own}" for own in suite.names()))
+            return 0
         env = build_env(name, {})
         spec = env.spec
         print(f"{env.name}: observations {spec.observation_space}, actions {spec.action_space}")
@@ -26,6 +30,9 @@ def main(argv: Sequence[str]) -> int:
     presets = {name: presets_of(name) for name in ALGORITHMS}
     print_rows(
         (env, ", ".join(name for name in ALGORITHMS if env in presets[name]))
-        for env in environment_ids()
+        for env in dict.fromkeys(
+            [*environment_ids(), *(e for own in presets.values() for e in own)]
+        )
     )
+    print(f"\nWith their extras, more: {', '.join(f'`jaxrl list {suite}`' for suite in SUITES)}")
     return 0

@@ -9,8 +9,9 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any, NoReturn
 
+from jaxrl.cli.user_code import imported
 from jaxrl.core.errors import JaxrlError, unknown
-from jaxrl.core.settings import Field
+from jaxrl.core.settings import Code, Field
 from jaxrl.core.values import show
 
 
@@ -102,8 +103,10 @@ def literal(text: Any) -> Any:
     return text
 
 
-def typed(field: Field, value: Any) -> Any:
+def typed(field: Field, value: Any, name: str = "") -> Any:
     """Return a flag's text, or a config file's value, as the kind of thing the field holds."""
+    if field.type == Code:
+        return None if str(value).lower() == "none" else imported(value, call=name == "network")
     if field.type == tuple[int, ...]:
         words = " ".join(map(str, value)) if isinstance(value, list) else str(value)
         return [literal(word) for word in re.findall(r"[^\s,()\[\]]+", words)]

@@ -9,6 +9,8 @@ from jaxrl.cli.space import spell_sweep
 from jaxrl.core.values import show
 from jaxrl.population.config import plain
 
+CODE = "network", "optimizer"
+_PLACEHOLDER = "MODULE:NAME"
 _RUN = "total_steps", "num_seeds", "seed", "eval_episodes", "eval_greedy"
 
 
@@ -17,10 +19,11 @@ def settings_of(config: dict[str, Any]) -> dict[str, Any]:
     names = {cls.__name__: name for name, cls in ALGORITHMS.items()}
     settings = {
         "algorithm": names[config["algorithm"]],
-        "env": config["env"] if config["env_is_built_in"] else "MODULE:CLASS",
+        "env": config["env"] if config["env_is_built_in"] else _PLACEHOLDER,
         **{name: config[name] for name in _RUN},
         **{name: value for name, value in config["hyperparameters"].items() if value is not None},
     }
+    settings |= {name: _PLACEHOLDER for name in CODE if name in settings}
     params = changed_params(config)
     return settings | ({"env_params": params} if params else {})
 
@@ -48,7 +51,8 @@ def command_of(config: dict[str, Any]) -> tuple[str, str]:
     params = {n: v for n, v in settings.pop("env_params", {}).items() if f"env.{n}" not in swept}
     flags += [[f"--{n.replace('_', '-')}", show(v)] for n, v in settings.items() if n not in swept]
     flags[2:2] = [["--env-param", f"{n}={show(v)}"] for n, v in params.items()] + spell_sweep(spec)
-    notes = ["Put your own environment for MODULE:CLASS."] * (not config["env_is_built_in"])
+    own = [name for name in ("env", *CODE) if settings.get(name) == _PLACEHOLDER or name in swept]
+    notes = [f"Put your own code in for {' and '.join(f'--{name}' for name in own)}."] * bool(own)
     if "initial_policy" in config["digests"]:
         flags.append(["--initial-policy", "FILE"])
         notes.append("Put the policy that it started from for FILE.")

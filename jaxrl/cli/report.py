@@ -1,8 +1,8 @@
 """Write an HTML page on a run, or one that compares several. It works offline."""
 
-import collections
 import contextlib
 import os
+import zlib
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from jaxrl.cli.environments import agent_of_run
-from jaxrl.cli.folders import OVERWRITE, check_replaceable, load_all
+from jaxrl.cli.folders import OVERWRITE, check_replaceable, folder_name, load_all, output_file
 from jaxrl.cli.parsing import Parser
 from jaxrl.cli.recipes import changed_params, command_of
 from jaxrl.cli.tables import result_rows
@@ -18,7 +18,7 @@ from jaxrl.core.errors import JaxrlError
 from jaxrl.core.files import write_atomically
 from jaxrl.core.settings import Field
 from jaxrl.population import Result
-from jaxrl.population.sweep import label
+from jaxrl.population.sweep import env_part, label
 from jaxrl.report.grid_maps import grid_maps
 
 FILE = "report.html"
@@ -34,8 +34,7 @@ def main(argv: Sequence[str]) -> int:
     parser.add_fields("options", _FIELDS, {})
     flags = parser.read(argv)
     (out, overwrite), folders = parser.values(flags, _FIELDS), flags["folders"]
-    file = Path(out or Path("" if folders[1:] else folders[0], FILE)).expanduser()
-    print(write(load_all(folders), file / FILE if file.is_dir() else file, overwrite))
+    print(write(load_all(folders), output_file(out, folders, FILE), overwrite))
     return 0
 
 
@@ -43,29 +42,43 @@ def write(results: Sequence[Result], file: Path, overwrite: bool) -> Path:
     from jaxrl.report import page
 
     check_replaceable(file, page.SIGNATURE, overwrite)
-    runs = [
-        page.Run(label=n, **_describe(r)) for r, n in zip(results, _labels(results), strict=True)
-    ]
-    write_atomically(file, page.render(runs).encode(errors="replace"))
+    runs = [_describe(result) for result in results]
+    labels = _labels(results, [run["task"] for run in runs])
+    text = page.render([page.Run(label=own, **run) for run, own in zip(runs, labels, strict=True)])
+    write_atomically(file, text.encode(errors="replace"))
     return file
 
 
-def _labels(results: Sequence[Result]) -> list[str]:
-    """Return algorithms' names if those tell the runs on each environment apart, else folders'."""
-    envs, folders = (
-        [r.config["env"] for r in results],
-        [Path(os.path.abspath(r.out or "")) for r in results],
-    )
-    for labels in ([r.config["algorithm"] for r in results], [folder.name for folder in folders]):
-        if max(collections.Counter(zip(envs, labels, strict=True)).values()) == 1:
+def _labels(results: Sequence[Result], tasks: list[str]) -> list[str]:
+    """Return the shortest names that tell apart the runs on each task."""
+    folders = [Path(os.path.abspath(result.out or "")) for result in results]
+    # An experiment's runs are in ENVIRONMENT/NAME.
+    methods = [
+        folder.name
+        if folder.parent.name == folder_name(result.config["env"])
+        else result.config["algorithm"]
+        for folder, result in zip(folders, results, strict=True)
+    ]
+    for labels in (methods, [folder.name for folder in folders]):
+        if len(set(zip(tasks, labels, strict=True))) == len(results):
             return labels
     return [str(result.out) for result in results]
 
 
+def _task(config: dict[str, Any], point: dict[str, Any]) -> str:
+    """Return the environment with its parameters. Only runs on one task are ranked together."""
+    params = changed_params(config | {"env_params": config["env_params"] | env_part(point)})
+    params.pop("frame_stack", None)  # That belongs to the method.
+    if "layout" in params:
+        params["layout"] = f"#{zlib.crc32(params['layout'].encode()):08x}"
+    return f"{config['env']} {label(params)}".strip()
+
+
 def _describe(result: Result) -> dict[str, Any]:
     config, best = result.config, int(result.ranking.order[0])
+    swept = env_part(result.settings[0])
     facts = [("Algorithm", config["algorithm"]), ("Environment", config["env"])]
-    if params := {n: v for n, v in changed_params(config).items() if n != "layout"}:
+    if params := {n: v for n, v in changed_params(config).items() if n not in ("layout", *swept)}:
         facts.append(("Parameters", label(params)))
     returns = result.returns.reshape(-1, config["num_seeds"])[best]
     median = best * len(returns) + int(
@@ -82,6 +95,7 @@ def _describe(result: Result) -> dict[str, Any]:
         name=Path(os.path.abspath(result.out or "")).name
         if str(result.out) == "."
         else str(result.out),
+        task=_task(config, result.settings[best]),
         series=result.series(),
         ranking=result.ranking,
         axes=config["sweep"] if isinstance(config["sweep"], dict) else {},

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from jaxrl.algorithms import ALGORITHMS
 from jaxrl.cli import cluster, space
-from jaxrl.cli.config_file import read_config
+from jaxrl.cli.config_file import TABLES, read_config
 from jaxrl.cli.environments import build_env, is_users_own
 from jaxrl.cli.parsing import Parser, typed
 from jaxrl.core.errors import JaxrlError, match
@@ -13,6 +13,7 @@ from jaxrl.core.protocols import Environment
 from jaxrl.core.settings import Field, fields_of
 from jaxrl.envs import canonical_id
 from jaxrl.policies import load_policy
+from jaxrl.population.hosts import Hosts
 from jaxrl.presets import presets_of
 
 RUN_FIELDS = {
@@ -39,13 +40,23 @@ class Request(NamedTuple):
     algorithm: str
     algo: Any
     env: Environment
-    env_name: str  # As it is typed.
+    typed: dict[str, Any]  # Every setting, as it was given.
     has_preset: bool
     options: dict[str, Any]  # The other arguments of `run`.
 
 
 def read_request(command: str, argv: Sequence[str], description: str | None) -> Request:
     """Return what `train`, `sweep` or `tune` is asked for, having joined any other hosts."""
+    early = Parser(command, description)
+    cluster.add_flags(early)
+    helps = {"-h", "--help"} & set(argv)
+    hosts = Hosts() if helps else cluster.join(early.read(argv, partly=True))
+    with hosts.together():
+        request = _read_request(command, argv, description)
+    return request._replace(options=request.options | {"hosts": hosts})
+
+
+def _read_request(command: str, argv: Sequence[str], description: str | None) -> Request:
     searches = command != "train"
     named = {"algorithm": argv[0]} if argv and not argv[0].startswith("-") else {}
     argv = argv[len(named) :]
@@ -53,9 +64,7 @@ def read_request(command: str, argv: Sequence[str], description: str | None) -> 
     early = Parser(command, description)
     early.add_argument("--config")
     early.add_argument("--env")
-    cluster.add_flags(early)
     first = early.read([a for a in argv if a not in ("-h", "--help")], partly=True)
-    hosts = None if {"-h", "--help"} & set(argv) else cluster.join(first)
     source, first = first.get("config", ""), {n: v for n, v in first.items() if n == "env"}
     config = (read_config(source) if source else {}) | first | named
     base = SEARCH_DEFAULTS if searches else {} if config.keys() & {"algorithm", "env"} else MAIN_JOB
@@ -79,7 +88,7 @@ def read_request(command: str, argv: Sequence[str], description: str | None) -> 
     request = build_request(defaults, parser.read(argv))
     if searches and not request.options["sweep"]:
         raise JaxrlError(f"{command} needs settings to try, such as --grid gamma=0.9,0.99.")
-    return request._replace(options=request.options | {"hosts": hosts})
+    return request
 
 
 def layered(config: dict[str, Any], source: str) -> dict[str, Any]:
@@ -88,12 +97,11 @@ def layered(config: dict[str, Any], source: str) -> dict[str, Any]:
     env = str(config.get("env", RUN_FIELDS["env"].default))
     if "env" in config and not is_users_own(env):
         env = canonical_id(env)
-    tables = "env_params", "grid", "random"
-    names = [*RUN_FIELDS, *fields_of(ALGORITHMS[algorithm]), "algorithm", *tables, *space.NAMES]
+    names = [*RUN_FIELDS, *fields_of(ALGORITHMS[algorithm]), "algorithm", *TABLES, *space.NAMES]
 
     def spelt(name: str) -> str:
-        if isinstance(config[name], dict) and name not in (*tables, "points"):
-            known = ", ".join(f"[{table}]" for table in tables)
+        if isinstance(config[name], dict) and name not in (*TABLES, "points"):
+            known = ", ".join(f"[{table}]" for table in TABLES)
             raise JaxrlError(f"{source} has a table [{name}]. The only ones are {known}.")
         return match(f"{algorithm} setting in {source}:", name, names)
 
@@ -105,7 +113,11 @@ def build_request(defaults: dict[str, Any], flags: dict[str, Any]) -> Request:
     algorithm, env_name, settings = defaults["algorithm"], defaults["env"], defaults | flags
     fields = fields_of(ALGORITHMS[algorithm])
     algo = ALGORITHMS[algorithm](
-        **{name: typed(field, settings[name]) for name, field in fields.items() if name in settings}
+        **{
+            name: typed(field, settings[name], name)
+            for name, field in fields.items()
+            if name in settings
+        }
     )
     options = {n: typed(f, settings.get(n, f.default)) for n, f in RUN_FIELDS.items() if n != "env"}
     if options["initial_policy"] is not None:
@@ -115,4 +127,4 @@ def build_request(defaults: dict[str, Any], flags: dict[str, Any]) -> Request:
         env_params = {k: v for k, v in env_params.items() if k not in ("file", "layout")}
     env = build_env(env_name, env_params | flags.get("env_params", {}))
     options["sweep"] = space.read_sweep(defaults, flags, algo, env, options["seed"])
-    return Request(algorithm, algo, env, env_name, env_name in presets_of(algorithm), options)
+    return Request(algorithm, algo, env, settings, env_name in presets_of(algorithm), options)

@@ -9,9 +9,11 @@ from jaxrl.cli.environments import agent_of_run, build_env
 from jaxrl.cli.folders import new_folder
 from jaxrl.cli.parsing import Parser
 from jaxrl.cli.tables import print_rows
+from jaxrl.cli.user_code import NETWORK, network_named
 from jaxrl.core.errors import JaxrlError
 from jaxrl.core.files import write_atomically
 from jaxrl.core.settings import Field
+from jaxrl.envs.suites import suite_of
 from jaxrl.planning import table_of
 from jaxrl.population import folder, load
 from jaxrl.report.grid_maps import format_value, grid_maps
@@ -19,6 +21,7 @@ from jaxrl.report.grid_maps import format_value, grid_maps
 _FIELDS = {
     "gamma": Field(float, None, "The discount. By default the agent's, else 1, or 0.9 if endless."),
     "agent": Field(int, 0, "Which of a run's agents to draw, counting from 0."),
+    "network": NETWORK,
     "out": Field(str, None, "The folder for the images. By default, a new one under runs/."),
 }
 
@@ -29,10 +32,12 @@ def main(argv: Sequence[str]) -> int:
     parser.add_env_params()
     parser.add_fields("options", _FIELDS, {})
     flags = parser.read(argv)
-    gamma, agent, out = parser.values(flags, _FIELDS)
+    gamma, agent, network, out = parser.values(flags, _FIELDS)
     task, params, policy = flags["task"], flags.get("env_params", {}), None
-    if Path(task, folder.CONFIG).is_file() or ("/" in task and ":" not in task):
-        result = load(task)
+    if Path(task, folder.CONFIG).is_file() or (
+        "/" in task and ":" not in task and not suite_of(task)
+    ):
+        result = load(task, network_named(network))
         if not result.config["env_is_built_in"]:
             raise JaxrlError(f"This run used your own {result.config['env']}, which has no grid.")
         _, policy, env, own_gamma = agent_of_run(result, agent, None, params)

@@ -2,12 +2,12 @@
 
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from jaxrl.cli.parsing import Parser, literal, typed
 from jaxrl.core import values
-from jaxrl.core.errors import JaxrlError, match
+from jaxrl.core.errors import JaxrlError, match, spelling
 from jaxrl.core.protocols import Environment
 from jaxrl.core.settings import fields_of
 from jaxrl.population import Range, random_search
@@ -40,21 +40,28 @@ def read_sweep(
         value = value.strip() if isinstance(value, str) else value
         if value == "":
             raise JaxrlError(f"A value of {name} is empty. Separate values with single commas.")
-        return typed(fields[name], value) if name in fields else literal(value)
+        return typed(fields[name], value, name) if name in fields else literal(value)
 
     def listed(name: str, given: Any) -> list[Any]:
+        if name == "total_steps" and re.search(r"(^|,)\s*\d{1,3},\d{3}\b", str(given)):
+            raise JaxrlError(f"Commas separate values, so write {given} without any for thousands.")
         items = _TOP_LEVEL_COMMA.split(given) if isinstance(given, str) else given
         return [value_of(name, item) for item in (items if isinstance(items, list) else [items])]
 
     def drawn_from(name: str, given: Any) -> Range | list[Any]:
-        if not isinstance(given, str) or ":" not in given:
+        if not isinstance(given, str) or ":" not in given or name in ("network", "optimizer"):
             return listed(name, given)
         *scale, low, high = (part.strip().lower() for part in given.split(":"))
         if scale not in ([], ["log"], ["linear"]):
             raise JaxrlError(
                 f"The range of {name} must be LOW:HIGH or log:LOW:HIGH, not {given!r}."
             )
-        return Range(literal(low), literal(high), scale == ["log"], type(current[name]) is int)
+        ends = [
+            fields[name].check(name, literal(e)) if name in fields else literal(e)
+            for e in (low, high)
+        ]
+        ends = [end[0] if isinstance(end, tuple) else end for end in ends]  # One layer's width.
+        return Range(ends[0], ends[1], scale == ["log"], isinstance(current[name], int | tuple))
 
     def named(pairs: Any) -> dict[str, Any]:
         found: dict[str, Any] = {}
@@ -66,15 +73,12 @@ def read_sweep(
 
     fixed = {*flags, *(f"env.{name}" for name in flags.get("env_params", {}))}
     by_flag = {kind: named(map(_sides, flags.get(kind, []))) for kind in ("grid", "random")}
-    for name in fixed & {*by_flag["grid"], *by_flag["random"]}:
-        raise JaxrlError(f"{name} is both set and swept. Leave one of the two out.")
-    replaced = fixed.union(*by_flag.values())
-    grid, random = (
-        {n: v for n, v in named(_flat(config.get(kind, {}))).items() if n not in replaced} | own
-        for kind, own in by_flag.items()
-    )
-    grid = {name: listed(name, given) for name, given in grid.items()}
+    config = without_swept(config, fixed.union(*by_flag.values()))
     points = [named(_point_pairs(point)) for point in _points(flags, config)]
+    for name in fixed & set().union(*by_flag.values(), *points):
+        raise JaxrlError(f"{name} is both set and swept. Leave one of the two out.")
+    grid, random = (named(_flat(config.get(kind, {}))) | own for kind, own in by_flag.items())
+    grid = {name: listed(name, given) for name, given in grid.items()}
     points = [{name: value_of(name, value) for name, value in p.items()} for p in points]
     named((name, None) for name in (*grid, *random, *set().union(*points)))
     samples = flags.get("samples", config.get("samples"))
@@ -83,12 +87,29 @@ def read_sweep(
         drawn = random_search(space, _SAMPLES if samples is None else literal(samples), seed)
         check_size(len(drawn) * len(points))
         points = [point | draw for point in points or [{}] for draw in drawn]
-    elif samples is not None:
+    elif "samples" in flags or (samples is not None and "random" not in config):
         raise JaxrlError("samples counts the draws of a random search, and nothing is random.")
     if not points:
         return grid or None
     check_size(len(points) * math.prod(map(len, grid.values())))
     return [point | cell for point in points for cell in Sweep(grid).points]
+
+
+def without_swept(config: Mapping[str, Any], names: Iterable[str]) -> dict[str, Any]:
+    """Return a file's settings without what they sweep of some names."""
+    spelt = {spelling(name) for name in names}
+
+    def rest(table: Any) -> Any:
+        if not isinstance(table, dict):
+            return table
+        return {name: value for name, value in _flat(table) if spelling(name) not in spelt}
+
+    left = dict(config) | {
+        kind: rest(config[kind]) for kind in ("grid", "random") if kind in config
+    }
+    if isinstance(points := config.get("points"), list):
+        left["points"] = [point for point in map(rest, points) if point]
+    return left
 
 
 def spell_sweep(spec: dict[str, list[Any]] | list[dict[str, Any]]) -> list[list[str]]:

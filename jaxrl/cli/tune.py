@@ -7,7 +7,7 @@ import tomli_w
 
 from jaxrl.cli.folders import check_replaceable
 from jaxrl.cli.launch import launch, status
-from jaxrl.cli.recipes import settings_of
+from jaxrl.cli.recipes import CODE, settings_of
 from jaxrl.cli.request import read_request
 from jaxrl.cli.tables import heading, print_rows, print_table, result_rows
 from jaxrl.core.files import write_atomically
@@ -39,7 +39,12 @@ def main(argv: Sequence[str]) -> int:
     assert result.out
     file, settings = result.out.with_name("best.toml"), settings_of(result.config)
     # The seed is left to whoever uses the config.
-    settings = {n: v for n, v in settings.items() if n != "seed"} | {"env": request.env_name}
+    settings = {n: v for n, v in settings.items() if n != "seed"}
+    settings |= {
+        name: request.typed[name]
+        for name in ("env", "initial_policy", *CODE)
+        if name in request.typed
+    }
     text = tomli_w.dumps(settings).encode()
     check_replaceable(file, text, request.options["overwrite"], whole=True)
     write_atomically(file, text)

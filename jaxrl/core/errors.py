@@ -8,10 +8,15 @@ class JaxrlError(ValueError):
     """A mistake in what the user asked for. The message names the cause."""
 
 
+def missing_extra(feature: str, extra: str) -> JaxrlError:
+    command = f"pip install '.[{extra}]'"
+    return JaxrlError(f"{feature} needs an extra. In the clone of jaxrl, run: {command}")
+
+
 def unknown(kind: str, name: object, options: Iterable[str]) -> JaxrlError:
     """Return the error for a name that is not among `options`, naming the nearest ones."""
-    by_spelling = {_spelling(option): option for option in options}
-    typed = _spelling(str(name))
+    by_spelling = {spelling(option): option for option in options}
+    typed = spelling(str(name))
     near = difflib.get_close_matches(typed, by_spelling, n=3)
     near += [s for s in by_spelling if len(typed) > 2 and typed in s and s not in near]
     if near:
@@ -33,10 +38,10 @@ def match(kind: str, name: object, options: Iterable[str]) -> str:
     if name in options:
         return str(name)
     for option in options:
-        if _spelling(option) == _spelling(str(name)):
+        if spelling(option) == spelling(str(name)):
             return option
     raise unknown(kind, name, options)
 
 
-def _spelling(name: str) -> str:
+def spelling(name: str) -> str:
     return name.strip().lower().replace("_", "").replace("-", "")

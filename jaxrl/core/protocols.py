@@ -39,7 +39,7 @@ class Transition(NamedTuple):
         return cls(obs, action, jnp.zeros(batch, jnp.float32), obs, ended, ~ended)
 
     @property
-    def state(self) -> Array:
+    def state(self) -> Any:
         """The observation without any action mask."""
         return split_mask(self.obs)[0]
 
@@ -75,7 +75,8 @@ class Algorithm(Protocol):
     Another optional method, `prepare(spec, total_steps)`, is called once before any tracing. It
     raises if the task does not suit the method, and returns the algorithm to run. With
     `adopt(state, policy)`, which returns the first state changed to hold what that policy has
-    learned, training can start from a saved policy.
+    learned, training can start from a saved policy. `first_memory(state)` returns zeros shaped like
+    the memory that `act` carries, [num_envs, ...]. The loop clears it at the end of each episode.
     """
 
     @property

@@ -4,12 +4,15 @@ import dataclasses
 import functools
 import math
 import typing
-from typing import Any, Literal, NamedTuple, Self, dataclass_transform
+from typing import Annotated, Any, Literal, NamedTuple, Self, dataclass_transform
 
 import jax
 
 from jaxrl.core import values
 from jaxrl.core.errors import match, unknown
+
+# The type of a field that holds an object of the user's, such as a network, or None.
+Code = Annotated[Any, "code"]
 
 
 def setting(default: Any, help: str, low: float = 0, high: float = 1e9) -> Any:
@@ -33,7 +36,7 @@ class Field(NamedTuple):
     @property
     def static(self) -> bool:
         """Whether the field fixes a shape or a branch, so that a new value recompiles."""
-        return self.type in (int, bool, str, tuple[int, ...]) or bool(self.choices)
+        return self.type in (int, bool, str, tuple[int, ...], Code) or bool(self.choices)
 
     def check(self, name: str, value: Any) -> Any:
         if self.type is float:
@@ -55,7 +58,7 @@ def fields_of(cls: type) -> dict[str, Field]:
 
 @functools.cache
 def _declared_fields(cls: type) -> dict[str, Field]:
-    types, fields = typing.get_type_hints(cls), {}
+    types, fields = typing.get_type_hints(cls, include_extras=True), {}
     for field in dataclasses.fields(cls):
         declared: dict[str, Any] = {}
         for base in reversed(cls.__mro__):

@@ -1,10 +1,16 @@
 """What observations and actions look like."""
 
+import math
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
+import numpy as np
 from flax import struct
 from jax import Array
+
+from jaxrl.core.errors import JaxrlError
 
 
 class Discrete(struct.PyTreeNode):
@@ -20,8 +26,62 @@ class Discrete(struct.PyTreeNode):
     def dtype(self) -> str:
         return "int32"
 
+    @property
+    def mask_shape(self) -> tuple[int, ...]:
+        return (self.n,)
+
     def __str__(self) -> str:
         return f"Discrete({self.n})"
+
+
+class MultiDiscrete(struct.PyTreeNode):
+    """Several choices at once: action i is one of `0, ..., sizes[i] - 1`."""
+
+    sizes: tuple[int, ...] = struct.field(pytree_node=False)
+    # Whether a mask allows whole combinations. The choices then cannot be made independently.
+    joint: bool = struct.field(pytree_node=False, default=False)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return (len(self.sizes),)
+
+    @property
+    def dtype(self) -> str:
+        return "int32"
+
+    @property
+    def combinations(self) -> Discrete:
+        return Discrete(math.prod(self.sizes))
+
+    @property
+    def options(self) -> np.ndarray:
+        """Which entries of a [choices, most options] table exist."""
+        return np.arange(max(self.sizes)) < np.array(self.sizes)[:, None]
+
+    @property
+    def mask_shape(self) -> tuple[int, ...]:
+        return self.combinations.mask_shape if self.joint else self.options.shape
+
+    def __str__(self) -> str:
+        return f"MultiDiscrete{self.sizes}"
+
+    def to_index(self, action: Array) -> Array:
+        """Return the number of a combination. The last choice changes fastest."""
+        return (action * self._strides).sum(-1)
+
+    def from_index(self, index: Array) -> Array:
+        return index[..., None] // self._strides % np.array(self.sizes, np.int32)
+
+    def joint_mask(self, mask: Array) -> Array:
+        """Return which combinations a mask allows."""
+        if self.joint:
+            return mask
+        choices = self.from_index(np.arange(self.combinations.n))  # type: ignore[arg-type]
+        return mask[..., np.arange(len(self.sizes)), choices].all(-1)
+
+    @property
+    def _strides(self) -> np.ndarray:
+        return np.cumprod((*self.sizes[1:], 1)[::-1])[::-1].astype(np.int32)
 
 
 class Box(struct.PyTreeNode):
@@ -41,26 +101,71 @@ class Box(struct.PyTreeNode):
         sides = min(self.shape[:2], default=0)
         return sides >= {2: 16, 3: 5}.get(len(self.shape), sides + 1)
 
+    @property
+    def bounded(self) -> Array:
+        """gymnax declares an unbounded dimension as the largest float32."""
+        return (jnp.abs(self.low) < 1e30) & (jnp.abs(self.high) < 1e30)
+
     def from_unit(self, action: Array) -> Array:
         """Map [-1, 1] onto the bounds, and clip. An unbounded dimension is not stretched."""
-        # gymnax declares an unbounded dimension as the largest float32.
-        bounded = (jnp.abs(self.low) < 1e30) & (jnp.abs(self.high) < 1e30)
-        low, high = jnp.where(bounded, self.low, -1), jnp.where(bounded, self.high, 1)
+        low, high = jnp.where(self.bounded, self.low, -1), jnp.where(self.bounded, self.high, 1)
         action = (high + low) / 2 + (high - low) / 2 * action
         return jnp.clip(action, self.low, self.high)
 
 
-Space = Discrete | Box
+class Composite(struct.PyTreeNode):
+    """An observation in parts. It is a tuple if the names are numbers, and otherwise a dict."""
+
+    names: tuple[str | int, ...] = struct.field(pytree_node=False)
+    parts: tuple[Any, ...] = struct.field(pytree_node=False)
+
+    def __str__(self) -> str:
+        return f"{{{', '.join(map('{}: {}'.format, self.names, self.parts))}}}"
+
+
+Space = Discrete | MultiDiscrete | Box
+ObservationSpace = Discrete | Box | Composite
+
+
+def children(tree: Any) -> dict[str | int, Any]:
+    """Return the direct parts of any pytree node by key, field or place. A leaf has none."""
+    pairs = jax.tree.leaves_with_path(tree, is_leaf=lambda node: node is not tree)
+    keys = ((path[0], part) for path, part in pairs if path and part is not None)
+    return {getattr(k, "name", getattr(k, "idx", getattr(k, "key", k))): part for k, part in keys}
+
+
+def map_parts(function: Callable[..., Any], space: ObservationSpace, *trees: Any) -> Any:
+    """Return `function(part's space, part of each tree...)` for each array of an observation."""
+    if not isinstance(space, Composite):
+        return function(space, *trees)
+    levels = [
+        tree if isinstance(tree, dict | tuple) and not hasattr(tree, "_fields") else children(tree)
+        for tree in trees
+    ]
+    try:
+        rows = [[level[name] for level in levels] for name in space.names]  # type: ignore[index]
+    except (LookupError, TypeError):
+        raise JaxrlError(f"An observation must have the parts {space}.") from None
+    results = [map_parts(function, part, *row) for part, row in zip(space.parts, rows, strict=True)]
+    is_tuple = space.names == tuple(range(len(results)))
+    return tuple(results) if is_tuple else dict(zip(space.names, results, strict=True))
+
+
+def batch_shape(space: ObservationSpace, obs: Any) -> tuple[int, ...]:
+    """Return the axes that come before one observation's own."""
+    while isinstance(space, Composite):
+        space, obs = space.parts[0], obs[space.names[0]]
+    return obs.shape[: obs.ndim - len(space.shape)]
 
 
 class Masked(NamedTuple):
     """An observation, with the actions that are allowed there."""
 
-    obs: Array
-    mask: Array  # [..., actions], true where allowed.
+    obs: Any
+    mask: Array  # True where allowed. After any batch axes it has the action space's `mask_shape`.
 
 
-def split_mask(obs: Any) -> tuple[Array, Array | None]:
+def split_mask(obs: Any) -> tuple[Any, Array | None]:
     """Return the observation proper, and its action mask or None."""
     return obs if isinstance(obs, Masked) else (obs, None)
 
@@ -68,15 +173,21 @@ def split_mask(obs: Any) -> tuple[Array, Array | None]:
 class Spec(struct.PyTreeNode):
     """All that an algorithm may know about its environment."""
 
-    observation_space: Space
+    observation_space: ObservationSpace
     action_space: Space
     max_steps_in_episode: int = struct.field(pytree_node=False)
     masked: bool = struct.field(pytree_node=False, default=False)  # Observations are `Masked`.
 
     def blank_observation(self, *batch: int) -> Any:
         """Return zeros shaped like a batch of observations."""
-        space, actions = self.observation_space, self.action_space
-        obs = jnp.zeros((*batch, *space.shape), space.dtype)
-        if self.masked and isinstance(actions, Discrete):
-            return Masked(obs, jnp.ones((*batch, actions.n), bool))
+        obs = map_parts(lambda s: jnp.zeros((*batch, *s.shape), s.dtype), self.observation_space)
+        if self.masked and not isinstance(self.action_space, Box):
+            return Masked(obs, jnp.ones((*batch, *self.action_space.mask_shape), bool))
         return obs
+
+    def choice_space(self, jointly: bool = False) -> Space:
+        """Return what a distribution is over: the actions, or the numbers of their combinations."""
+        space = self.action_space
+        if isinstance(space, MultiDiscrete) and (jointly or space.joint):
+            return space.combinations
+        return space

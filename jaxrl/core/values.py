@@ -1,5 +1,6 @@
 """Checks on single values. Each returns the value in its plain Python form, or raises."""
 
+import dataclasses
 import math
 import numbers
 from typing import Any
@@ -70,9 +71,24 @@ def show(value: Any) -> str:
     >>> show((64, 64)), show(True), show(3e-4)
     ('[64,64]', 'true', '0.0003')
     """
-    if isinstance(value, list | tuple):
+    if type(value) in (list, tuple):
         return f"[{','.join(map(show, value))}]"
+    if callable(value) or isinstance(value, tuple) or dataclasses.is_dataclass(value):
+        return f"<{describe(value)}>"
     return str(value).lower() if isinstance(value, bool) else str(value)
+
+
+def describe(code: Any) -> str:
+    """Return a user's object in words that are the same in every process."""
+    if dataclasses.is_dataclass(code) and not isinstance(code, type):
+        # Flax adds `parent` and `name` to every module, for its own bookkeeping.
+        names = [f.name for f in dataclasses.fields(code) if f.name not in ("parent", "name")]
+        fields = ", ".join(f"{name}={describe(getattr(code, name))}" for name in names)
+        return f"{type(code).__name__}({fields})"
+    if type(code) in (list, tuple):
+        return f"[{', '.join(map(describe, code))}]"
+    is_plain = isinstance(code, numbers.Number | str | None)
+    return repr(code) if is_plain else getattr(code, "__name__", type(code).__name__)
 
 
 def _unwrap(value: Any) -> Any:

@@ -7,13 +7,15 @@ from jaxrl.core.errors import JaxrlError, match
 from jaxrl.core.mdp import MDP
 from jaxrl.core.protocols import Environment
 from jaxrl.core.tracing import usual_rules
-from jaxrl.envs import gymnax_builders, textbook
+from jaxrl.envs import gymnax_builders, suites, textbook
 from jaxrl.envs.frame_stack import FrameStack
 from jaxrl.envs.maze import Maze
+from jaxrl.envs.random_maze import RandomMaze
 from jaxrl.envs.table import TableEnv
 
 _BUILT_IN: dict[str, Callable[..., Environment]] = {
     "Maze": Maze.build,
+    "RandomMaze": RandomMaze.build,
     "Gridworld": textbook.gridworld,
     "SmallGridworld": textbook.small_gridworld,
     "RandomWalk": textbook.random_walk,
@@ -25,12 +27,14 @@ _BUILT_IN: dict[str, Callable[..., Environment]] = {
 
 
 def environment_ids() -> list[str]:
-    """Return every id that `make` takes."""
+    """Return every id that `make` takes without an extra."""
     return [*_BUILT_IN, *gymnax_builders.ids()]
 
 
 def canonical_id(name: str) -> str:
     """Return the id that `name` spells, in any letter case."""
+    if suite := suites.suite_of(name):
+        return suites.canonical_id(suite, name)
     try:
         return match("environment", name, _BUILT_IN)  # This spares importing gymnax.
     except JaxrlError:

@@ -9,7 +9,7 @@ from jax import Array
 from jaxrl.core import values
 from jaxrl.core.errors import JaxrlError
 from jaxrl.core.protocols import Environment, Outcome
-from jaxrl.core.spaces import Box, Spec
+from jaxrl.core.spaces import Box, Masked, Spec, split_mask
 
 
 class FrameStack(Environment):
@@ -21,9 +21,7 @@ class FrameStack(Environment):
     @classmethod
     def create(cls, env: Environment, frames: int) -> Self:
         if not isinstance(env.spec.observation_space, Box):
-            raise JaxrlError(
-                f"frame_stack needs array observations, and {env.name}'s are discrete."
-            )
+            raise JaxrlError(f"frame_stack needs one array, not {env.spec.observation_space}.")
         return cls(env, values.whole("frame_stack", frames, 1, 1024))
 
     @property
@@ -32,9 +30,9 @@ class FrameStack(Environment):
 
     @property
     def spec(self) -> Spec:
-        spec, (*rest, channels) = self.env.spec, self._frame_shape
-        space = Box((*rest, channels * self.frames), spec.observation_space.dtype)
-        return spec.replace(observation_space=space)
+        *rest, channels = self._frame_shape
+        space = self._frame.replace(shape=(*rest, channels * self.frames))
+        return self.env.spec.replace(observation_space=space)
 
     @property
     def params(self) -> dict[str, Any]:
@@ -53,20 +51,28 @@ class FrameStack(Environment):
         return self.create(self.env.with_params(**params), frames)
 
     def reset(self, key: Array) -> tuple[Any, Array]:
-        state, frame = self.env.reset(key)
-        stack = jnp.tile(frame.reshape(self._frame_shape), self.frames)
-        return (state, stack), stack
+        state, obs = self.env.reset(key)
+        stack = jnp.tile(split_mask(obs)[0].reshape(self._frame_shape), self.frames)
+        return (state, stack), _in_place_of(obs, stack)
 
     def noise(self, key: Array, shape: tuple[int, ...]) -> Any:
         return self.env.noise(key, shape)
 
     def step(self, state: Any, action: Array, noise: Any) -> tuple[Any, Outcome]:
         inner, outcome = self.env.step(state[0], action, noise)
-        frame = outcome.obs.reshape(self._frame_shape)
+        frame = split_mask(outcome.obs)[0].reshape(self._frame_shape)
         stack = jnp.concatenate([state[1][..., frame.shape[-1] :], frame], -1)
-        return (inner, stack), outcome._replace(obs=stack)
+        return (inner, stack), outcome._replace(obs=_in_place_of(outcome.obs, stack))
+
+    @property
+    def _frame(self) -> Any:
+        return self.env.spec.observation_space
 
     @property
     def _frame_shape(self) -> tuple[int, ...]:
-        shape = self.env.spec.observation_space.shape
+        shape = self._frame.shape
         return (*shape, 1) if len(shape) in (0, 2) else shape  # A plane gains a channel axis.
+
+
+def _in_place_of(obs: Any, stack: Array) -> Any:
+    return obs._replace(obs=stack) if isinstance(obs, Masked) else stack

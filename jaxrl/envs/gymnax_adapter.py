@@ -12,7 +12,7 @@ from jax import Array
 from jaxrl.core import values
 from jaxrl.core.errors import JaxrlError, unknown
 from jaxrl.core.protocols import Environment, Outcome
-from jaxrl.core.spaces import Box, Discrete, Spec
+from jaxrl.core.spaces import Box, Spec
 from jaxrl.core.tracing import env_digest, leaves_read
 from jaxrl.envs.gymnax_layout import Layout, Source, raw_reset, raw_step, trace_layout
 from jaxrl.envs.table import MAX_TIME_LIMIT
@@ -82,7 +82,8 @@ class GymnaxEnv(Environment):
                 for bound in (space.low, space.high)
             )
             actions = actions.replace(low=low, high=high)
-        return Spec(layout.observation_space, actions, self.params["max_steps_in_episode"])
+        limit = self.params["max_steps_in_episode"]
+        return Spec(layout.observation_space, actions, limit, layout.masked)
 
     def with_params(self, **params: Any) -> Self:
         current = self.params
@@ -116,9 +117,8 @@ class GymnaxEnv(Environment):
         if self.name in _FINITE_HORIZON:
             terminated |= truncated
         reward = jnp.asarray(reward, jnp.float32).reshape(())
-        if isinstance(space := self._layout.observation_space, Discrete):
-            # A state outside the declared ones would silently pass for another.
-            reward = jnp.where(terminated | ((obs >= 0) & (obs < space.n)), reward, jnp.nan)
+        # A state outside the declared ones would silently pass for another.
+        reward = jnp.where(terminated | self._layout.is_declared(obs), reward, jnp.nan)
         return (inner, time), Outcome(obs, reward, terminated, truncated)
 
     def _set(self, params: dict[str, Any]) -> Self:

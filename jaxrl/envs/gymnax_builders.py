@@ -18,6 +18,7 @@ from jaxrl.envs.gymnax_adapter import (
     import_gymnax,
 )
 from jaxrl.envs.gymnax_layout import Source, overrides
+from jaxrl.envs.suites import suite_of
 from jaxrl.envs.table import MAX_TIME_LIMIT
 
 
@@ -28,12 +29,17 @@ def ids() -> list[str]:
 def from_id(name: str, params: dict[str, Any]) -> GymnaxEnv:
     """Return a registered environment. Keywords go to its constructor or to its parameters."""
     env, defaults = _construct(name, ())
-    takes = constructor_options(type(env))
+    # A suite's environments pass on whatever they are given.
+    takes = (
+        params.keys() - {"max_steps_in_episode"}
+        if suite_of(name)
+        else constructor_options(type(env))
+    )
     options = tuple(sorted((k, hashable(v)) for k, v in params.items() if k in takes))
     if options:
         env, defaults = _construct(name, options)
     rest = {key: value for key, value in params.items() if key not in takes}
-    if not type(env).__module__.startswith("gymnax."):  # One that the user registered.
+    if not type(env).__module__.startswith(("gymnax.", "jaxrl.")):  # One that the user registered.
         return from_object((env, defaults), rest)
     return _wrap(env, defaults).replace(id=name, options=options).with_params(**rest)
 
@@ -58,7 +64,12 @@ def from_object(env: Any, params: dict[str, Any]) -> GymnaxEnv:
 def _construct(name: str, options: tuple[tuple[str, Any], ...]) -> tuple[Any, Any]:
     try:
         with jax.ensure_compile_time_eval():
+            if suite := suite_of(name):
+                task = suite(name.partition("/")[2], **dict(options))
+                return task, task.default_params
             return import_gymnax().make(name, **dict(options))
+    except JaxrlError:
+        raise
     except (ValueError, TypeError, KeyError, OSError) as error:
         raise JaxrlError(f"Cannot build {name} with {dict(options)}: {error}") from error
 

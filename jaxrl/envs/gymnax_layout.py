@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import math
+import operator
 import traceback
 from typing import Any, NamedTuple
 
@@ -11,8 +12,19 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxrl.core.errors import JaxrlError
-from jaxrl.core.spaces import Box, Discrete, Space
+from jaxrl.core.masks import find_mask, standard_mask
+from jaxrl.core.spaces import (
+    Box,
+    Discrete,
+    Masked,
+    MultiDiscrete,
+    ObservationSpace,
+    Space,
+    map_parts,
+    split_mask,
+)
 from jaxrl.core.trees import same_structure
+from jaxrl.envs.gymnax_spaces import action_space, declared_observations, observation_space
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -31,15 +43,28 @@ class Source:
 
 
 class Layout(NamedTuple):
-    observation_space: Space
+    observation_space: ObservationSpace
     action_space: Space
+    masked: bool
     state_dtypes: Any
 
-    def cast(self, state: Any, obs: Any) -> tuple[Any, Array]:
-        """Return a state and an observation in the dtypes that they keep throughout."""
-        space = self.observation_space
-        obs = jnp.asarray(obs, space.dtype).reshape(space.shape)
+    def cast(self, state: Any, raw: Any) -> tuple[Any, Any]:
+        """Return a state and an observation in the dtypes and form that they always have."""
+        obs, mask = find_mask(raw)
+        obs = map_parts(
+            lambda s, x: jnp.asarray(x, s.dtype).reshape(s.shape), self.observation_space, obs
+        )
+        obs = Masked(obs, standard_mask(mask, self.action_space)) if self.masked else obs
         return jax.tree.map(_as_dtype, state, self.state_dtypes), obs
+
+    def is_declared(self, obs: Any) -> Any:
+        """Return whether each discrete part of an observation is one of its declared values."""
+
+        def inside(space: Box | Discrete, x: Array) -> Any:
+            return (x >= 0) & (x < space.n) if isinstance(space, Discrete) else None
+
+        parts = jax.tree.leaves(map_parts(inside, self.observation_space, split_mask(obs)[0]))
+        return functools.reduce(operator.and_, parts, True)
 
 
 def raw_reset(env: Any, key: Array, params: Any) -> tuple[Any, Any]:
@@ -68,7 +93,7 @@ def trace_layout(source: Source, statics: Any, structure: Any, shapes: Any) -> L
     def episode(key: Array, leaves: Any) -> Any:
         params = params_class(**dict(statics), **structure.unflatten(leaves))
         first = raw_reset(env, key, params)
-        spaces[:] = _action_space(env, params), _declared_states(env, params, first[1])
+        spaces[:] = action_space(env, params), declared_observations(env, params)
         action = jnp.zeros(spaces[0].shape, spaces[0].dtype)
         state = jax.tree.map(jnp.asarray, first[0])
         return first, raw_step(env, jax.random.clone(key), state, action, params)
@@ -84,15 +109,20 @@ def trace_layout(source: Source, statics: Any, structure: Any, shapes: Any) -> L
     for name, scalar in zip(("reward", "terminated", "truncated"), scalars, strict=True):
         if math.prod(scalar.shape) != 1:
             raise JaxrlError(f"{env.name}'s {name} must be one number, not shape {scalar.shape}.")
-    if not isinstance(first_obs, jax.ShapeDtypeStruct):
-        raise JaxrlError(
-            f"{env.name}'s observation is a {type(first_obs).__name__}. It must be one array."
-        )
-    obs_dtype = _agreed_dtypes(env, "observation", first_obs, obs)
-    obs_dtype = jnp.dtype("float32") if jnp.issubdtype(obs_dtype, jnp.floating) else obs_dtype
-    actions, states = spaces
-    observations = Discrete(states) if states else Box(obs.shape, obs_dtype.name)
-    return Layout(observations, actions, _agreed_dtypes(env, "state", first_state, state))
+    obs = jax.tree.map(
+        lambda x, d: jax.ShapeDtypeStruct(x.shape, d),
+        obs,
+        _agreed_dtypes(env, "observation", first_obs, obs),
+    )
+    (actions, declared), (obs, mask) = spaces, find_mask(obs)
+    if not jax.tree.leaves(obs):
+        raise JaxrlError(f"{env.name}'s observation holds no array.")
+    if mask is not None:
+        if isinstance(actions, MultiDiscrete):
+            actions = actions.replace(joint=mask.shape == actions.sizes)
+        jax.eval_shape(lambda given: standard_mask(given, actions), mask)
+    dtypes = _agreed_dtypes(env, "state", first_state, state)
+    return Layout(observation_space(obs, declared), actions, mask is not None, dtypes)
 
 
 def overrides(env: Any, method: str) -> bool:
@@ -103,28 +133,6 @@ def overrides(env: Any, method: str) -> bool:
 
 def _as_dtype(leaf: Any, dtype: Any) -> Array:
     return leaf if jnp.issubdtype(dtype, jax.dtypes.prng_key) else jnp.array(leaf, dtype)
-
-
-def _action_space(env: Any, params: Any) -> Space:
-    space = env.action_space(params)
-    if hasattr(space, "n") and int(space.n) > 0:
-        return Discrete(int(space.n))
-    if hasattr(space, "low") and jnp.issubdtype(space.dtype, jnp.floating):
-        return Box((space.shape,) if isinstance(space.shape, int) else tuple(space.shape))
-    raise JaxrlError(
-        f"{env.name}'s action space is a {type(space).__name__} that cannot be handled. "
-        "Use Discrete, or a Box of floats."
-    )
-
-
-def _declared_states(env: Any, params: Any, obs: Any) -> int:
-    """Return how many values the observation takes, if it is one discrete number, or else 0."""
-    if [jnp.size(leaf) for leaf in jax.tree.leaves(obs)] != [1]:
-        return 0
-    try:
-        return int(getattr(env.observation_space(params), "n", 0))
-    except NotImplementedError:
-        return 0
 
 
 def _agreed_dtypes(env: Any, what: str, from_reset: Any, from_step: Any) -> Any:

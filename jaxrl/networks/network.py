@@ -1,105 +1,119 @@
 """The network that every deep method uses: an observation in, a vector out."""
 
 import math
-from typing import Literal
+from typing import Any, Literal
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxrl.core.spaces import Discrete, Space
-from jaxrl.networks.matmul import matmul
+from jaxrl.core.errors import JaxrlError
+from jaxrl.core.spaces import Box, Composite, Discrete, ObservationSpace, batch_shape, map_parts
+from jaxrl.networks.layers import GRU, Linear, convolutions, patches
 
 Activation = Literal["tanh", "relu", "elu", "gelu", "swish"]
 
-# Past this many states, looking a row up beats multiplying by a one-hot vector.
-_MAX_ONE_HOT = 256
-
-
-class Linear(nn.Module):
-    """xW + b, scaled at the start so that inputs of size 1 give outputs of size `gain`."""
-
-    features: int
-    gain: float
-    categories: int = 0  # If positive, inputs are integers that stand for one-hot vectors.
-
-    @nn.compact
-    def __call__(self, x: Array) -> Array:
-        shape = (self.categories or x.shape[-1], self.features)
-        init = nn.initializers.variance_scaling(self.gain**2, "fan_in", "uniform")
-        kernel = self.param("kernel", init, shape, jnp.float32)
-        bias = self.param("bias", nn.initializers.zeros, (self.features,), jnp.float32)
-        if self.categories > _MAX_ONE_HOT:
-            return jnp.asarray(kernel)[x] + bias
-        if self.categories:
-            x = nn.one_hot(x, self.categories, dtype=jnp.float32)
-        return matmul(x, kernel) + bias
-
-
-def convolutions(height: int, width: int) -> list[tuple[int, int, int]]:
-    """Return the channels, kernel size and stride of each layer, for an image of this size."""
-    if min(height, width) >= 36:
-        return [(32, 8, 4), (64, 4, 2), (64, 3, 1)]  # As in the Nature DQN.
-    if min(height, width) >= 16:
-        return [(16, 4, 2), (32, 3, 2)]
-    return [(16, 3, 1)]  # As in MinAtar's DQN.
-
-
-def patches(images: Array, size: int, stride: int) -> Array:
-    """Return every size × size window of [batch, height, width, channels], along the last axis.
-
-    A convolution is these times a matrix. `lax.conv` under `vmap` would be a grouped convolution,
-    which is many times slower on a CPU.
-    """
-    for axis in (2, 1):
-        last = images.shape[axis] - size + 1
-        shifts = [jax.lax.slice_in_dim(images, i, i + last, stride, axis) for i in range(size)]
-        images = jnp.concatenate(shifts, -1)
-    return images
-
 
 class Network(nn.Module):
-    """Convolutions if the observation is an image, then a multilayer perceptron.
+    """Convolutions for each image in the observation, then a multilayer perceptron.
 
     Observations may have any leading batch axes. An `action`, if given, joins the perceptron's
-    input.
+    input. A user's `torso` takes the place of both, though an action still needs the perceptron.
     """
 
-    observation_space: Space
+    observation_space: ObservationSpace
     hidden_sizes: tuple[int, ...]
     activation: Activation
     outputs: int
     output_gain: float = 1.0
     dueling: bool = False
+    layer_norm: bool = False
+    torso: Any = None
 
     @nn.compact
-    def __call__(self, obs: Array, action: Array | None = None) -> Array:
-        space, activation = self.observation_space, getattr(nn, self.activation)
-        batch_shape = obs.shape[: obs.ndim - len(space.shape)]
-        count, categories = math.prod(batch_shape), 0
-        if isinstance(space, Discrete):
-            x, categories = obs.reshape(count), space.n
-        elif space.is_image:
-            x = obs.reshape(count, *space.shape[:2], -1).astype(jnp.float32)
-            x = x / 255 if obs.dtype == jnp.uint8 else x
-            for layer, (channels, size, stride) in enumerate(convolutions(*space.shape[:2])):
-                x = patches(x, size, stride)
-                linear = Linear(channels, math.sqrt(2), name=f"conv_{layer}")
-                x = activation(linear(x.reshape(-1, x.shape[-1]))).reshape(*x.shape[:-1], channels)
-            x = x.reshape(count, -1)
+    def __call__(
+        self, obs: Any, action: Array | None = None, recall: tuple[Array, Array] | None = None
+    ) -> Any:
+        """Return the outputs. Given `recall`, a `GRU`'s other inputs, also return its memory."""
+        space = self.observation_space
+        batch = batch_shape(space, obs)
+        count, categories = math.prod(batch), 0
+        if isinstance(space, Discrete) and self.torso is None and action is None and not recall:
+            x, categories = obs.reshape(count), space.n  # The first layer takes these as they are.
         else:
-            x = obs.reshape(count, math.prod(space.shape)).astype(jnp.float32)
+            x = self._features(map_parts(lambda s, x: _floats(s, x, count), space, obs), count)
         if action is not None:
-            x = nn.one_hot(x, categories, dtype=jnp.float32) if categories else x
-            x, categories = jnp.concatenate([x, action.reshape(count, -1)], -1), 0
-        for layer, size in enumerate(self.hidden_sizes):
-            x, categories = (
-                activation(Linear(size, math.sqrt(2), categories, name=f"hidden_{layer}")(x)),
-                0,
-            )
+            x = jnp.concatenate([x, action.reshape(count, -1)], -1)
+        sizes = self.hidden_sizes if self.torso is None or action is not None else ()
+        for layer, size in enumerate(sizes):
+            x, categories = self._layer(f"hidden_{layer}", x, size, categories), 0
+        if recall:
+            before, starts = recall
+            memory = GRU(name="memory")(x, before.reshape(-1, before.shape[-1]), starts.ravel())
+            x = jnp.concatenate([x, memory], -1)
         x = Linear(self.outputs + self.dueling, self.output_gain, categories, name="output")(x)
         if self.dueling:
             value, advantages = x[:, :1], x[:, 1:]
             x = value + advantages - advantages.mean(-1, keepdims=True)
-        return x.reshape(*batch_shape, self.outputs)
+        x = x.reshape(*batch, self.outputs)
+        return (x, memory.reshape(*batch, memory.shape[-1])) if recall else x
+
+    def first_params(self, key: Array, *inputs: Any, **more: Any) -> Any:
+        """Return new weights, or explain what is wrong with a user's torso."""
+        try:
+            variables = self.init(key, *inputs, **more)
+            jax.eval_shape(lambda: self.torso and self.apply(variables, *inputs, **more))
+        except Exception as error:
+            if self.torso is None or isinstance(error, JaxrlError):
+                raise
+            reason = f"{type(error).__name__}: {str(error).partition(chr(10))[0]}"
+            raise JaxrlError(
+                f"network must take a batch of {self.observation_space} and return [batch, "
+                f"features], with no dropout or batch statistics. It raised {reason}"
+            ) from error
+        if others := variables.keys() - {"params"}:
+            raise JaxrlError(f"network keeps {', '.join(others)}, but only params are trained.")
+        return variables["params"]
+
+    @nn.nowrap
+    def _features(self, inputs: Any, count: int) -> Array:
+        """Return one vector for each observation, [count, features]."""
+        if self.torso is not None:
+            features = self.torso(inputs)
+            if not hasattr(features, "shape") or features.shape[:1] != (count,):
+                shapes = jax.tree.map(jnp.shape, features)
+                raise JaxrlError(f"network must return one array, [batch, features], not {shapes}.")
+            return features.reshape(count, -1)
+        vectors: list[Array] = []
+
+        def encode(space: Box | Discrete, x: Array) -> None:
+            if isinstance(space, Box) and space.is_image:
+                part = f"part_{len(vectors)}_" * isinstance(self.observation_space, Composite)
+                x = x.reshape(count, *space.shape[:2], -1)
+                for layer, (channels, size, stride) in enumerate(convolutions(*space.shape[:2])):
+                    x = patches(x, size, stride)
+                    rows = self._layer(f"{part}conv_{layer}", x.reshape(-1, x.shape[-1]), channels)
+                    x = rows.reshape(*x.shape[:-1], channels)
+            vectors.append(x.reshape(count, math.prod(x.shape[1:])))
+
+        map_parts(encode, self.observation_space, inputs)
+        return jnp.concatenate(vectors, -1)
+
+    @nn.nowrap
+    def _layer(self, name: str, x: Array, size: int, categories: int = 0) -> Array:
+        x = Linear(size, math.sqrt(2), categories, name=name)(x)
+        x = nn.LayerNorm(name=f"{name}_norm")(x) if self.layer_norm else x
+        return getattr(nn, self.activation)(x)
+
+
+def _floats(space: Box | Discrete, x: Array, count: int) -> Array:
+    """Return a part of an observation with one batch axis. A discrete one becomes one-hot."""
+    x = x.reshape(count, *space.shape)
+    if isinstance(space, Discrete):
+        return nn.one_hot(x, space.n, dtype=jnp.float32)
+    return (
+        x.astype(jnp.float32) / 255
+        if space.is_image and x.dtype == jnp.uint8
+        else x.astype(jnp.float32)
+    )

@@ -3,8 +3,11 @@
 from jaxrl.ops.backlog import Backlog
 from jaxrl.ops.distributions import (
     Categorical,
+    Dithered,
     EpsilonGreedy,
     Gaussian,
+    MultiCategorical,
+    SquashedGaussian,
     mask_out,
     pick,
     sample_index,
@@ -22,19 +25,29 @@ from jaxrl.ops.minibatches import minibatch_indices, nearest_divisors
 from jaxrl.ops.normalization import Moments, RewardScale, standardize
 from jaxrl.ops.priorities import Priorities
 from jaxrl.ops.replay import Replay
-from jaxrl.ops.returns import discounted_returns, gae, n_step_returns, td_errors
+from jaxrl.ops.returns import (
+    discounted_returns,
+    gae,
+    lambda_returns,
+    n_step_returns,
+    td_errors,
+    td_targets,
+)
 from jaxrl.ops.tables import action_probabilities, lookup, nudge
 from jaxrl.ops.trust_region import conjugate_gradient, line_search
 
 __all__ = [
     "Backlog",
     "Categorical",
+    "Dithered",
     "EpsilonGreedy",
     "Gaussian",
     "Moments",
+    "MultiCategorical",
     "Priorities",
     "Replay",
     "RewardScale",
+    "SquashedGaussian",
     "action_probabilities",
     "approximate_kl",
     "clipped_surrogate_loss",
@@ -43,6 +56,7 @@ __all__ = [
     "explained_variance",
     "gae",
     "kl_penalty_loss",
+    "lambda_returns",
     "line_search",
     "lookup",
     "mask_out",
@@ -56,5 +70,6 @@ __all__ = [
     "sample_index",
     "standardize",
     "td_errors",
+    "td_targets",
     "value_loss",
 ]

@@ -86,6 +86,31 @@ class Categorical(NamedTuple):
         return (jnp.exp(ours) * (ours - theirs)).sum(-1)
 
 
+class MultiCategorical(NamedTuple):
+    """Independent softmaxes. `logits` is [..., choices, options]."""
+
+    logits: Array
+
+    @property
+    def probabilities(self) -> Array:
+        return Categorical(self.logits).probabilities
+
+    def mode(self) -> Array:
+        return Categorical(self.logits).mode()
+
+    def sample(self, uniforms: Array) -> Array:
+        return Categorical(self.logits).sample(uniforms)
+
+    def log_prob(self, action: Array) -> Array:
+        return Categorical(self.logits).log_prob(action).sum(-1)
+
+    def entropy(self) -> Array:
+        return Categorical(self.logits).entropy().sum(-1)
+
+    def kl(self, other: "MultiCategorical") -> Array:
+        return Categorical(self.logits).kl(Categorical(other.logits)).sum(-1)
+
+
 class Gaussian(NamedTuple):
     """Independent normal distributions along the last axis."""
 
@@ -110,3 +135,35 @@ class Gaussian(NamedTuple):
         log_ratio = self.log_std - other.log_std
         z = (self.mean - other.mean) * jnp.exp(-other.log_std)
         return (0.5 * (jnp.expm1(2 * log_ratio) + z**2) - log_ratio).sum(-1)
+
+
+class SquashedGaussian(NamedTuple):
+    """The tanh of a `Gaussian`, which lies in [-1, 1]."""
+
+    mean: Array
+    log_std: Array
+
+    def mode(self) -> Array:
+        return jnp.tanh(self.mean)
+
+    def sample(self, normal: Array) -> Array:
+        return jnp.tanh(Gaussian(*self).sample(normal))
+
+    def log_prob_of_sample(self, normal: Array) -> Array:
+        """Return the log-density of `sample(normal)`. Near ±1 the sample could not be inverted."""
+        x = jnp.abs(Gaussian(*self).sample(normal))
+        log_slope = 2 * (math.log(2) - x - jnp.log1p(jnp.exp(-2 * x)))  # Of tanh, at x.
+        return -(0.5 * normal**2 + self.log_std + 0.5 * math.log(2 * math.pi) + log_slope).sum(-1)
+
+
+class Dithered(NamedTuple):
+    """A fixed action in [-1, 1], plus normal noise, clipped."""
+
+    action: Array
+    std: Array
+
+    def mode(self) -> Array:
+        return self.action
+
+    def sample(self, normal: Array) -> Array:
+        return jnp.clip(self.action + self.std * normal, -1, 1)

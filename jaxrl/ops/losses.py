@@ -6,7 +6,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxrl.ops.distributions import pick
-from jaxrl.ops.returns import Scalar
+from jaxrl.ops.returns import Scalar, td_targets
 
 
 def clipped_surrogate_loss(ratios: Array, advantages: Array, *, clip_eps: Scalar) -> Array:
@@ -42,9 +42,7 @@ def q_learning_targets(
     Pass the same values twice for Q-learning, and two different estimates for double Q-learning.
     """
     chex.assert_equal_shape([next_q, chooser_q])
-    next_values = pick(next_q, chooser_q.argmax(-1))
-    chex.assert_equal_shape([rewards, next_values, terminated])
-    return rewards + gamma * jnp.where(terminated, 0.0, next_values)
+    return td_targets(rewards, pick(next_q, chooser_q.argmax(-1)), terminated, gamma=gamma)
 
 
 def approximate_kl(log_ratios: Array) -> Array:

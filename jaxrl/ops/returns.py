@@ -13,12 +13,18 @@ from jax import Array
 Scalar = float | Array
 
 
+def td_targets(rewards: Array, next_values: Array, terminated: Array, *, gamma: Scalar) -> Array:
+    """Return the one-step targets r + γV(s′)."""
+    chex.assert_equal_shape([rewards, next_values, terminated])
+    return rewards + gamma * jnp.where(terminated, 0.0, next_values)
+
+
 def td_errors(
     rewards: Array, values: Array, next_values: Array, terminated: Array, *, gamma: Scalar
 ) -> Array:
     """Return the one-step residuals r + γV(s′) − V(s)."""
-    chex.assert_equal_shape([rewards, values, next_values, terminated])
-    return rewards + gamma * jnp.where(terminated, 0.0, next_values) - values
+    chex.assert_equal_shape([rewards, values])
+    return td_targets(rewards, next_values, terminated, gamma=gamma) - values
 
 
 def gae(
@@ -47,10 +53,24 @@ def discounted_returns(
     rewards: Array, next_values: Array, terminated: Array, truncated: Array, *, gamma: Scalar
 ) -> Array:
     """Return each step's discounted return, bootstrapped at a time limit and at the last step."""
+    return lambda_returns(rewards, next_values, terminated, truncated, gamma=gamma, td_lambda=1)
+
+
+def lambda_returns(
+    rewards: Array,
+    next_values: Array,
+    terminated: Array,
+    truncated: Array,
+    *,
+    gamma: Scalar,
+    td_lambda: Scalar,
+) -> Array:
+    """Return Gₜ = rₜ + γ((1 − λ)V(s′) + λGₜ₊₁). With V = max Q, this is Peng's Q(λ)."""
     chex.assert_equal_shape([rewards, next_values, terminated, truncated])
-    cut = jnp.asarray(truncated, bool).at[-1].set(True)
-    tails = jnp.where(cut & jnp.logical_not(terminated), next_values, 0.0)
-    return _sum_backwards(rewards + gamma * tails, jnp.logical_or(terminated, cut), gamma)
+    cut = jnp.logical_or(terminated, truncated).at[-1].set(True)
+    tails = jnp.where(cut, next_values, (1 - td_lambda) * next_values)
+    terms = td_targets(rewards, tails, terminated, gamma=gamma)
+    return _sum_backwards(terms, cut, gamma * td_lambda)
 
 
 def n_step_returns(

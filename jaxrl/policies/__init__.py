@@ -1,6 +1,6 @@
 """What a trained agent is: it acts, values states, and is saved and loaded."""
 
-from jaxrl.policies.neural import ActorPolicy, QPolicy
+from jaxrl.policies.neural import ActorPolicy, QPolicy, Recalled, RecurrentPolicy, TwinCriticPolicy
 from jaxrl.policies.policy import Policy, action_noise, load_policy
 from jaxrl.policies.tables import QTablePolicy, TablePolicy
 
@@ -9,7 +9,10 @@ __all__ = [
     "Policy",
     "QPolicy",
     "QTablePolicy",
+    "Recalled",
+    "RecurrentPolicy",
     "TablePolicy",
+    "TwinCriticPolicy",
     "action_noise",
     "load_policy",
 ]

@@ -1,15 +1,15 @@
 """Policies whose knowledge is in networks."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 from flax import struct
 from jax import Array
 
+from jaxrl import ops
 from jaxrl.core.errors import JaxrlError
-from jaxrl.core.spaces import split_mask
+from jaxrl.core.spaces import Box, MultiDiscrete, Space, batch_shape, map_parts, split_mask
 from jaxrl.networks import Network
-from jaxrl.ops import Categorical, EpsilonGreedy, Gaussian, Moments, mask_out
 from jaxrl.policies.policy import Policy
 from jaxrl.policies.storage import storable
 
@@ -18,7 +18,7 @@ class NeuralPolicy(Policy):
     """Weights, with the normalisation that they were trained under."""
 
     params: Any
-    observation_moments: Moments | None
+    observation_moments: Any  # `Moments` for each array of an observation, or None.
     reward_scale: Array  # Networks estimate values in units of this.
 
     @property
@@ -27,8 +27,15 @@ class NeuralPolicy(Policy):
 
     def inputs(self, obs: Any) -> Any:
         """Return observations as the networks see them."""
-        moments, (obs, _) = self.observation_moments, split_mask(obs)
-        return obs if moments is None else moments.normalize(obs)
+        obs, _ = split_mask(obs)
+        if self.observation_moments is None:
+            return obs
+        return map_parts(
+            lambda _, x, moments: x if moments is None else moments.normalize(x),
+            self.spec.observation_space,
+            obs,
+            self.observation_moments,
+        )
 
 
 @storable
@@ -38,21 +45,72 @@ class ActorPolicy(NeuralPolicy):
     actor: Network = struct.field(pytree_node=False)
     critic: Network | None = struct.field(pytree_node=False)
 
-    def distribution(self, obs: Any) -> Categorical | Gaussian:
-        outputs: Any = self.actor.apply({"params": self.params["actor"]}, self.inputs(obs))
-        if "log_std" in self.params:
-            return Gaussian(outputs, jnp.broadcast_to(self.params["log_std"], outputs.shape))
-        return Categorical(mask_out(outputs, split_mask(obs)[1]))
+    def outputs(self, name: str, obs: Any) -> Any:
+        """Return what the actor's or the critic's network gives."""
+        return getattr(self, name).apply({"params": self.params[name]}, self.inputs(obs))
+
+    def distribution(self, obs: Any) -> Any:
+        return self.distribution_of(self.outputs("actor", obs), split_mask(obs)[1])
+
+    def distribution_of(self, outputs: Array, mask: Array | None) -> Any:
+        space = self.choice_space
+        if isinstance(space, Box):
+            return ops.Gaussian(outputs, jnp.broadcast_to(self.params["log_std"], outputs.shape))
+        if isinstance(space, MultiDiscrete):
+            logits = outputs.reshape(*outputs.shape[:-1], *space.mask_shape)
+            allowed: Any = space.options if mask is None else mask
+            return ops.MultiCategorical(ops.mask_out(logits, allowed))
+        return ops.Categorical(ops.mask_out(outputs, mask))
 
     def scaled_value(self, obs: Any) -> Array:
         """Return the critic's output, in units of `reward_scale`."""
         if self.critic is None:
             raise JaxrlError("This policy was trained without a critic, so it has no values.")
-        outputs: Any = self.critic.apply({"params": self.params["critic"]}, self.inputs(obs))
-        return outputs[..., 0]
+        return self.outputs("critic", obs)[..., 0]
 
     def state_value(self, obs: Any) -> Array:
         return self.reward_scale * self.scaled_value(obs)
+
+
+class Recalled(NamedTuple):
+    """Observations with the memory from before each.
+
+    They may also be whole sequences, flattened time first, with only the first step's memory.
+    """
+
+    obs: Any
+    memory: Array  # [..., the actor's and then the critic's]
+    starts: Array  # Whether each observation is the first of its episode.
+
+
+@storable
+class RecurrentPolicy(ActorPolicy):
+    """An actor and a critic that each have a memory. Their observations are `Recalled`."""
+
+    def blank_memory(self, *batch: int) -> Array:
+        return jnp.zeros((*batch, 2 * self.actor.hidden_sizes[-1]), jnp.float32)
+
+    def recalled(self, memory: Array | None, obs: Any) -> Recalled:
+        batch = batch_shape(self.spec.observation_space, split_mask(obs)[0])
+        memory = self.blank_memory(*batch) if memory is None else memory
+        return Recalled(obs, memory, jnp.zeros(batch, bool))
+
+    def observe(self, memory: Array | None, obs: Any) -> tuple[Any, Array]:
+        seen = self.recalled(memory, obs)
+        (outputs, actors), (_, critics) = self._run("actor", seen), self._run("critic", seen)
+        distribution = self.distribution_of(outputs, split_mask(obs)[1])
+        return distribution, jnp.concatenate([actors, critics], -1)
+
+    def outputs(self, name: str, obs: Recalled) -> Array:
+        return self._run(name, obs)[0]
+
+    def distribution(self, obs: Recalled) -> Any:
+        return self.distribution_of(self.outputs("actor", obs), split_mask(obs.obs)[1])
+
+    def _run(self, name: str, seen: Recalled) -> tuple[Array, Array]:
+        own = jnp.split(seen.memory, 2, -1)[name == "critic"]
+        params, network = {"params": self.params[name]}, getattr(self, name)
+        return network.apply(params, self.inputs(seen.obs), recall=(own, seen.starts))
 
 
 @storable
@@ -62,13 +120,55 @@ class QPolicy(NeuralPolicy):
     epsilon: Array
     network: Network = struct.field(pytree_node=False)
 
+    @property
+    def choice_space(self) -> Space:
+        return self.spec.choice_space(jointly=True)
+
     def scaled_q_values(self, obs: Any) -> Any:
         """Return the network's outputs, [..., actions], in units of `reward_scale`."""
         outputs: Any = self.network.apply({"params": self.params}, self.inputs(obs))
-        return mask_out(outputs, split_mask(obs)[1])
+        return ops.mask_out(outputs, self._mask(obs))
 
-    def distribution(self, obs: Any) -> EpsilonGreedy:
-        return EpsilonGreedy(self.scaled_q_values(obs), self.epsilon, split_mask(obs)[1])
+    def distribution(self, obs: Any) -> ops.EpsilonGreedy:
+        return ops.EpsilonGreedy(self.scaled_q_values(obs), self.epsilon, self._mask(obs))
 
     def state_value(self, obs: Any) -> Array:
         return self.reward_scale * self.scaled_q_values(obs).max(-1)
+
+    def _mask(self, obs: Any) -> Array | None:
+        space, (_, mask) = self.spec.action_space, split_mask(obs)
+        return (
+            space.joint_mask(mask)
+            if isinstance(space, MultiDiscrete) and mask is not None
+            else mask
+        )
+
+
+@storable
+class TwinCriticPolicy(NeuralPolicy):
+    """A bounded continuous actor, with two estimates of Q(s, a).
+
+    With a `noise_std` the actor is deterministic, and that much noise is added when sampling.
+    Without one, the actor gives its own spread.
+    """
+
+    noise_std: Array | None
+    actor: Network = struct.field(pytree_node=False)
+    critic: Network = struct.field(pytree_node=False)
+
+    def distribution(self, obs: Any) -> Any:
+        outputs: Any = self.actor.apply({"params": self.params["actor"]}, self.inputs(obs))
+        if self.noise_std is not None:
+            return ops.Dithered(jnp.tanh(outputs), self.noise_std)
+        mean, spread = jnp.split(outputs, 2, -1)
+        # The logarithm of the spread stays between −5 and 2, and starts near 0.
+        return ops.SquashedGaussian(mean, 3.5 * jnp.tanh(spread + 0.45) - 1.5)
+
+    def scaled_q_values(self, obs: Any, action: Array) -> Array:
+        """Return both critics' values, [2, ...], for actions in [-1, 1]."""
+        inputs, twins = self.inputs(obs), self.params["critics"]
+        both: Any = [self.critic.apply({"params": twin}, inputs, action) for twin in twins]
+        return jnp.stack(both)[..., 0]
+
+    def state_value(self, obs: Any) -> Array:
+        return self.reward_scale * self.scaled_q_values(obs, self.distribution(obs).mode()).min(0)

@@ -4,6 +4,7 @@ import math
 import os
 from typing import Any
 
+import flax.errors
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -12,16 +13,17 @@ from jax import Array
 
 from jaxrl.core import values
 from jaxrl.core.errors import JaxrlError
-from jaxrl.core.spaces import Box, Discrete, Masked, Space, Spec, split_mask
+from jaxrl.core.spaces import Box, Discrete, MultiDiscrete, Space, Spec, batch_shape, split_mask
 from jaxrl.core.tracing import usual_rules
-from jaxrl.policies import storage
+from jaxrl.networks import Network
+from jaxrl.policies import observations, storage
 
 
 def action_noise(key: Array, space: Space, batch_shape: tuple[int, ...]) -> Array:
     """Return the noise that sampling a batch of actions takes."""
-    if isinstance(space, Discrete):
-        return jax.random.uniform(key, batch_shape, jnp.float32)
-    return jax.random.normal(key, (*batch_shape, math.prod(space.shape)), jnp.float32)
+    if isinstance(space, Box):
+        return jax.random.normal(key, (*batch_shape, math.prod(space.shape)), jnp.float32)
+    return jax.random.uniform(key, (*batch_shape, *space.shape), jnp.float32)
 
 
 class Policy(struct.PyTreeNode):
@@ -42,6 +44,11 @@ class Policy(struct.PyTreeNode):
         """Whether the arrays hold many agents."""
         return False
 
+    @property
+    def choice_space(self) -> Space:
+        """What `distribution` is over."""
+        return self.spec.choice_space()
+
     def check_single(self) -> None:
         if self.is_stacked:
             raise JaxrlError(
@@ -56,81 +63,122 @@ class Policy(struct.PyTreeNode):
         """Return what `value` does, for observations that need no checking."""
         raise NotImplementedError
 
+    def blank_choice(self, *batch: int) -> Array:
+        """Return zeros shaped like samples of `distribution`. Continuous ones are flat."""
+        space = self.choice_space
+        shape = (math.prod(space.shape),) if isinstance(space, Box) else space.shape
+        return jnp.zeros((*batch, *shape), space.dtype)
+
+    def blank_memory(self, *batch: int) -> Array | None:
+        """Return the memory that an episode starts with, or None if the policy has none."""
+        return None
+
+    def recalled(self, memory: Any, obs: Any) -> Any:
+        """Return what `distribution` and `state_value` take."""
+        return obs
+
+    def observe(self, memory: Any, obs: Any) -> tuple[Any, Any]:
+        """Return the distribution over actions, and the next memory."""
+        return self.distribution(obs), memory
+
     def act(self, obs: Any, key: Array | None = None) -> Array:
         """Return the greedy action or, given a key, a sampled one, in the environment's units."""
-        if key is not None:
-            values.key(key)
-        return _act(self, self._checked(obs), key)
+        action, memory = self._stepped(None, obs, key)
+        if memory is not None:
+            raise JaxrlError(
+                "This policy has a memory. Use action, memory = policy.step(memory, obs), with "
+                "memory=None at the start of each episode."
+            )
+        return action
 
     def step(self, memory: Any, obs: Any, key: Array | None = None) -> tuple[Array, Any]:
-        """Return an action and the next memory. A policy that has no memory passes on None."""
-        return self.act(obs, key), memory
+        """Return an action and the next memory. `memory` is None at the start of an episode."""
+        if type(self).observe is Policy.observe:
+            return self.act(obs, key), memory  # A user's subclass may have its own `act`.
+        return self._stepped(memory, obs, key)
 
-    def value(self, obs: Any) -> Array:
+    def value(self, obs: Any, memory: Any = None) -> Array:
         """Return the estimated discounted return from `obs`, in the environment's units."""
-        return _value(self, self._checked(obs))
+        return _value(self, *self._checked(memory, obs))
 
     @usual_rules()
-    def probabilities(self, obs: Any) -> Array:
+    def probabilities(self, obs: Any, memory: Any = None) -> Array:
         """Return the chance of each discrete action when sampling, as [..., actions]."""
-        if not isinstance(self.spec.action_space, Discrete):
+        if isinstance(self.spec.action_space, Box):
             raise JaxrlError("This policy's actions are continuous, so they have no probabilities.")
-        return self.distribution(self._checked(obs)).probabilities
+        return self.observe(*self._checked(memory, obs))[0].probabilities
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the policy as one file, which `load_policy` reads."""
         storage.write(path, self)
+
+    def export(self, path: str | os.PathLike[str]) -> None:
+        """Write the greedy policy as an ONNX model, which runs without JAX."""
+        from jaxrl.policies.export import write
+
+        write(self, path)
 
     def to_action(self, sample: Array) -> Array:
         """Return a sample of `distribution` as the environment takes it."""
         space = self.spec.action_space
         if isinstance(space, Box):
             return space.from_unit(sample.reshape((*sample.shape[:-1], *space.shape)))
+        if isinstance(space, MultiDiscrete) and isinstance(self.choice_space, Discrete):
+            return space.from_index(sample)
         return sample
 
-    def _checked(self, obs: Any) -> Any:
-        space, (obs, mask) = self.spec.observation_space, split_mask(obs)
-        if self.spec.masked and mask is None:
-            raise JaxrlError("This task masks actions. Pass jaxrl.Masked(obs, allowed_actions).")
+    def _stepped(self, memory: Any, obs: Any, key: Array | None) -> tuple[Array, Any]:
+        if key is not None:
+            values.key(key)
+        return _step(self, *self._checked(memory, obs), key)
+
+    def _checked(self, memory: Any, obs: Any) -> tuple[Any, Any]:
         self.check_single()
-        try:
-            obs = obs if isinstance(obs, jax.Array) else np.asarray(obs)
-        except (ValueError, jax.errors.TracerArrayConversionError):
-            raise JaxrlError(f"An observation is one array, not {obs!r}.") from None
-        if obs.shape[obs.ndim - len(space.shape) :] != space.shape:
-            raise JaxrlError(
-                f"This policy takes observations of shape {space.shape}, after any batch axes, "
-                f"not {obs.shape}."
-            )
-        if isinstance(space, Discrete) and not isinstance(obs, jax.core.Tracer):
-            states = np.asarray(obs)
-            if states.dtype.kind not in "iu" or ((states < 0) | (states >= space.n)).any():
-                raise JaxrlError(f"This policy takes integers from 0 to {space.n - 1}, not {obs}.")
-        if space.dtype == "uint8" and jnp.issubdtype(obs.dtype, jnp.number):
-            obs = obs.astype(space.dtype)  # Networks know pixels by their dtype.
-        return obs if mask is None else Masked(obs, jnp.asarray(mask, bool))
+        obs, batch = observations.checked(self.spec, obs)
+        if memory is not None:
+            blank = jax.eval_shape(lambda: self.blank_memory(*batch))
+            if blank is not None and np.shape(memory) != blank.shape:
+                raise JaxrlError(
+                    f"memory must have the shape {blank.shape}, not {np.shape(memory)}."
+                )
+        return memory, obs
 
 
 @jax.jit
 @usual_rules()
-def _act(policy: Policy, obs: Any, key: Array | None) -> Array:
-    distribution = policy.distribution(obs)
+def _step(policy: Policy, memory: Any, obs: Any, key: Array | None) -> tuple[Array, Any]:
+    distribution, memory = policy.observe(memory, obs)
     if key is None:
-        return policy.to_action(distribution.mode())
-    spec, (obs, _) = policy.spec, split_mask(obs)
-    batch_shape = obs.shape[: obs.ndim - len(spec.observation_space.shape)]
-    return policy.to_action(distribution.sample(action_noise(key, spec.action_space, batch_shape)))
+        return policy.to_action(distribution.mode()), memory
+    batch = batch_shape(policy.spec.observation_space, split_mask(obs)[0])
+    noise = action_noise(key, policy.choice_space, batch)
+    return policy.to_action(distribution.sample(noise)), memory
 
 
 @jax.jit
 @usual_rules()
-def _value(policy: Policy, obs: Any) -> Array:
-    return policy.state_value(obs)
+def _value(policy: Policy, memory: Any, obs: Any) -> Array:
+    return policy.state_value(policy.recalled(memory, obs))
 
 
-def load_policy(path: str | os.PathLike[str]) -> Policy:
-    """Return the policy that `Policy.save` wrote. Loading runs no code from the file."""
-    policy = storage.read(path)
+def load_policy(path: str | os.PathLike[str], network: Any = None) -> Policy:
+    """Return the policy that `Policy.save` wrote. Loading runs no code from the file.
+
+    A policy that was trained with your own `network` needs it again.
+    """
+    policy = storage.read(path, network)
     if not isinstance(policy, Policy):
         raise JaxrlError(f"{path} is not one policy. For a run, use jaxrl.load(folder).policy(i).")
+    return usable(policy)
+
+
+def usable(policy: Policy) -> Policy:
+    """Return one stored agent on the device, or raise if a user's network is absent or wrong."""
+    torsos = [part.torso for part in vars(policy).values() if isinstance(part, Network)]
+    if any(torso is not None for torso in torsos):
+        try:
+            jax.eval_shape(_step, policy, None, policy.spec.blank_observation(), None)
+        except flax.errors.FlaxError as error:
+            reason = str(error).partition(" (http")[0]
+            raise JaxrlError(f"That network does not fit the stored weights. {reason}") from error
     return jax.device_put(policy)

@@ -17,14 +17,18 @@ import safetensors.numpy
 
 from jaxrl.core.errors import JaxrlError
 from jaxrl.core.files import check_format, write_atomically
-from jaxrl.core.spaces import Box, Discrete, Spec
+from jaxrl.core.spaces import Box, Composite, Discrete, MultiDiscrete, Spec
 from jaxrl.networks import Network
+from jaxrl.networks.torsos import MissingTorso, resupplied, stand_in
 from jaxrl.ops import Moments
 
 FORMAT = 1
 T = TypeVar("T", bound=type)
 
-_CLASSES: dict[str, type] = {c.__name__: c for c in (Box, Discrete, Moments, Network, Spec)}
+_CLASSES: dict[str, type] = {
+    c.__name__: c
+    for c in (Box, Composite, Discrete, MissingTorso, Moments, MultiDiscrete, Network, Spec)
+}
 
 
 def storable(cls: T) -> T:
@@ -47,9 +51,9 @@ def to_bytes(tree: Any) -> bytes:
     return safetensors.numpy.save(arrays | {"tree": np.frombuffer(header, np.uint8)})
 
 
-def from_bytes(data: bytes) -> Any:
+def from_bytes(data: bytes, network: Any = None) -> Any:
     arrays = safetensors.numpy.load(data)
-    return _decode(json.loads(arrays["tree"].tobytes()), arrays.__getitem__)
+    return _decode(json.loads(arrays["tree"].tobytes()), arrays.__getitem__, network)
 
 
 def check_storable(shapes: Any) -> None:
@@ -57,15 +61,15 @@ def check_storable(shapes: Any) -> None:
     _encode(jax.tree.map(lambda _: 0, shapes), "", {})
 
 
-def read(path: str | os.PathLike[str]) -> Any:
-    """Return the tree that `write` stored, with NumPy arrays."""
+def read(path: str | os.PathLike[str], network: Any = None) -> Any:
+    """Return the tree that `write` stored, with NumPy arrays, and `network` where a user's was."""
     if not Path(path).is_file():
         raise JaxrlError(f"There is no file {path}.")
     try:
         with safetensors.safe_open(path, "numpy") as file:
             header = json.loads(file.metadata()["jaxrl"])
             check_format(path, header["format"], FORMAT)
-            return _decode(header["tree"], file.get_tensor)
+            return _decode(header["tree"], file.get_tensor, network)
     except (safetensors.SafetensorError, json.JSONDecodeError, KeyError, TypeError) as error:
         raise JaxrlError(f"{path} is damaged, or is not a jaxrl file ({error}).") from error
 
@@ -84,6 +88,8 @@ def _encode(node: Any, path: str, arrays: dict[str, np.ndarray]) -> Any:
         return {type(node).__name__: list(children(enumerate(node)).values())}
     if isinstance(node, dict):
         return {"dict": children(node.items())}
+    if isinstance(node, Network) and node.torso is not None:
+        node = node.clone(torso=stand_in(node.torso))
     name = type(node).__name__
     if _CLASSES.get(name) is not type(node):
         raise JaxrlError(f"A {name} cannot be saved. Mark its class with @jaxrl.storable.")
@@ -94,18 +100,19 @@ def _encode(node: Any, path: str, arrays: dict[str, np.ndarray]) -> Any:
     return {"class": name, "fields": children((f, getattr(node, f)) for f in fields)}
 
 
-def _decode(node: Any, array: Callable[[str], np.ndarray]) -> Any:
+def _decode(node: Any, array: Callable[[str], np.ndarray], network: Any) -> Any:
     match node:
         case {"array": path}:
             return array(path)
         case {"tuple": items}:
-            return tuple(_decode(item, array) for item in items)
+            return tuple(_decode(item, array, network) for item in items)
         case {"list": items}:
-            return [_decode(item, array) for item in items]
+            return [_decode(item, array, network) for item in items]
         case {"dict": items}:
-            return {name: _decode(item, array) for name, item in items.items()}
+            return {name: _decode(item, array, network) for name, item in items.items()}
         case {"class": name, "fields": fields}:
             if name not in _CLASSES:
                 raise JaxrlError(f"The file holds a {name}. Import the module that defines it.")
-            return _CLASSES[name](**_decode({"dict": fields}, array))
+            built = _CLASSES[name](**_decode({"dict": fields}, array, network))
+            return resupplied(built, network) if isinstance(built, MissingTorso) else built
     return node

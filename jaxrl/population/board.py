@@ -7,7 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from jaxrl.core.errors import JaxrlError
+from jaxrl.core.errors import JaxrlError, missing_extra
 from jaxrl.population import sweep
 from jaxrl.population.folder import EVENT_SUFFIX, EVENTS
 from jaxrl.population.groups import Group
@@ -32,7 +32,7 @@ class Board:
         try:
             from tensorboardX import SummaryWriter
         except ImportError:
-            raise JaxrlError("TensorBoard events need: pip install tensorboardX") from None
+            raise missing_extra("TensorBoard", "tensorboard") from None
         self._path, self._grid, self._seeds, self._hosts = out / EVENTS, grid, num_seeds, hosts
         self._open = SummaryWriter
         self._writers: list[Any] = []

@@ -7,6 +7,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from jaxrl.core import values
 from jaxrl.core.protocols import Algorithm, Environment
 from jaxrl.core.tracing import data_digest, env_digest
 from jaxrl.population import sweep
@@ -42,6 +43,8 @@ def digests(loop: Loop) -> dict[str, str]:
         found["environment"] = f"{env_digest(loop.env)} {data_digest(loop.env)}"
     if not type(loop.algo).__module__.startswith("jaxrl."):
         found["algorithm"] = loop.digest()
+    elif any(getattr(loop.algo, name, None) is not None for name in ("network", "optimizer")):
+        found["network or optimiser"] = loop.digest()
     if arrays := [leaf for leaf in jax.tree.leaves(loop.algo) if np.ndim(leaf)]:
         found["algorithm's arrays"] = data_digest(arrays)
     if loop.initial_policy is not None:
@@ -55,6 +58,8 @@ def differences(stored: dict[str, Any], asked: dict[str, Any]) -> list[str]:
         if stored[name] != asked[name]:
             return [f"{name} ({stored[name]} there, {asked[name]} here)"]
     there, here = _flat(stored), _flat(asked)
+    # A setting that a later release adds is off by default, as it was in effect before.
+    there = {name: value for name, value in here.items() if value is False} | there
     changed = [name for name in here | there if there.get(name) != here.get(name)]
     # Changed settings change the digests too, so those are named only if nothing else is.
     return [
@@ -85,10 +90,10 @@ def plain(value: Any) -> Any:
         value = value.tolist()
     if isinstance(value, dict):
         return {str(name): plain(item) for name, item in value.items()}
-    if isinstance(value, list | tuple):
+    if type(value) in (list, tuple):
         return [plain(item) for item in value]
     if isinstance(value, float) and not math.isfinite(value):
         return str(value)  # JSON has no infinity.
     if value is None or isinstance(value, bool | int | float | str):
         return value
-    return f"<{type(value).__name__}>"
+    return f"<{values.describe(value)}>"

@@ -43,10 +43,10 @@ class Driver:
     checkpoint_seconds: float | None
     stop: StopRequest
 
-    def restore(self) -> Position:
+    def restore(self, networks: list[Any]) -> Position:
         """Return where training starts: at the folder's newest checkpoint, or at the beginning."""
         arrays = self.hosts.ask_first(lambda: self.folder.restore() if self.folder else None)
-        self.position = Position.unpack(arrays) if arrays else Position()
+        self.position = Position.unpack(arrays, networks) if arrays else Position()
         self._saved, self._cost = time.perf_counter(), 0.0
         return self.position
 

@@ -78,13 +78,13 @@ class Folder:
                 "folder, or replace that run with --overwrite (overwrite=True in Python)."
             )
 
-    def finished(self) -> Result | None:
+    def finished(self, networks: list[Any]) -> Result | None:
         """Return the stored result of this very run, if there is one. Raise for another run's."""
         self.check_same_run()
         if self.overwrite or not (self.path / SUMMARY).exists():
             return None
         self.checkpoints.clear()  # Left if the process was killed just as it finished.
-        return load(self.path)
+        return load(self.path, networks)
 
     def restore(self) -> Arrays | None:
         """Return the newest checkpoint of this run, if it has one."""
@@ -95,15 +95,8 @@ class Folder:
         for file in self.path.iterdir():
             if _is_partial(file.name):
                 file.unlink()
-        if self.overwrite and (self.path / CONFIG).exists():
-            # In this order, a kill at any point leaves the old run whole or plainly unfinished.
-            for name in (SUMMARY, METRICS, POLICIES):
-                (self.path / name).unlink(missing_ok=True)
-            self.checkpoints.clear()
-            for file in self.path.glob(f"{EVENTS}/*/*{EVENT_SUFFIX}"):
-                file.unlink()
-                with contextlib.suppress(OSError):  # It holds something else too.
-                    file.parent.rmdir()
+        if self.overwrite:
+            self._clear()
         if self.overwrite or not (self.path / CONFIG).exists():
             versions = {name: metadata.version(name) for name in _PACKAGES}
             _write_json(self.path / CONFIG, {"format": FORMAT, "versions": versions, **self.config})
@@ -116,6 +109,27 @@ class Folder:
         returns = np.where(np.isnan(result.returns), np.array(None), result.returns).tolist()
         _write_json(self.path / SUMMARY, summary | {"returns": returns})
         self.checkpoints.clear()
+
+    def _clear(self) -> None:
+        # In this order, a kill at any point leaves the old run whole or plainly unfinished.
+        for name in (SUMMARY, METRICS, POLICIES):
+            (self.path / name).unlink(missing_ok=True)
+        self.checkpoints.clear()
+        for file in self.path.glob(f"{EVENTS}/*/*{EVENT_SUFFIX}"):
+            file.unlink()
+            with contextlib.suppress(OSError):  # It holds something else too.
+                file.parent.rmdir()
+
+    @classmethod
+    def discard(cls, path: Path) -> None:
+        """Delete the files of any run that is there."""
+        if (path / CONFIG).exists():
+            with cls(path, {}, overwrite=True) as folder:
+                folder._clear()
+                (path / CONFIG).unlink()
+            for empty in (path / EVENTS, path):
+                with contextlib.suppress(OSError):
+                    empty.rmdir()
 
     def _stored_config(self) -> dict[str, Any] | None:
         """Return the config of the run that is here, or None if nothing is. Raise for all else."""
@@ -137,8 +151,11 @@ def _is_partial(name: str) -> bool:
     return any(fnmatch(name, f".{own}.*.partial") for own in (CONFIG, METRICS, POLICIES, SUMMARY))
 
 
-def load(path: str | os.PathLike[str]) -> Result:
-    """Return the result that `run` stored in a folder. Loading runs no code from it."""
+def load(path: str | os.PathLike[str], network: Any = None) -> Result:
+    """Return the result that `run` stored in a folder. Loading runs no code from it.
+
+    Policies that were trained with your own `network` need it again. The rest of a result does not.
+    """
     out = Path(path).expanduser()
     if not (out / CONFIG).is_file():
         raise JaxrlError(f"{out} is not a run folder: it has no {CONFIG}.")
@@ -150,7 +167,7 @@ def load(path: str | os.PathLike[str]) -> Result:
         facts = {name: summary[name] for name in _FACTS}
     except (json.JSONDecodeError, KeyError, TypeError) as error:
         raise JaxrlError(f"{out} is damaged, or is not a run folder ({error}).") from error
-    arrays, stacks = storage.read(out / METRICS), storage.read(out / POLICIES)
+    arrays, stacks = storage.read(out / METRICS), storage.read(out / POLICIES, network)
     if not isinstance(stacks, list):  # One stack, shaped like the returns.
         shape = arrays["returns"].shape
         stacks = [Stack.create(np.arange(math.prod(shape[:-1])), stacks, shape)]

@@ -11,7 +11,6 @@ from jax.tree_util import GetAttrKey
 from jaxrl.core import trees
 from jaxrl.core.errors import JaxrlError
 from jaxrl.core.protocols import Algorithm, Environment
-from jaxrl.core.tracing import data_digest
 from jaxrl.population import sweep
 from jaxrl.population.config import digests
 from jaxrl.population.programs import Scored, Ticket
@@ -57,7 +56,7 @@ def split(
     traced = [name for name in grid.points[0] if _can_be_traced(name, algo, env, total_steps)]
     places: dict[Hashable, list[int]] = {}
     for place, point in enumerate(grid.points):
-        static = tuple(_identity(value) for name, value in point.items() if name not in traced)
+        static = tuple(sweep.identity(value) for name, value in point.items() if name not in traced)
         places.setdefault(static, []).append(place)
     if len(places) > MAX_GROUPS:
         raise JaxrlError(
@@ -79,7 +78,9 @@ def split(
         indices = np.tile(np.arange(num_seeds, dtype=np.uint32), len(points))
         tickets, supplied = Ticket(np.full_like(indices, seed), indices, floats), digests(loop)
         # A user's class may have been edited since it was last compiled.
-        loop = loop.replace(edition=supplied.get("algorithm", ""))
+        loop = loop.replace(
+            edition=supplied.get("algorithm", supplied.get("network or optimiser", ""))
+        )
         return Group(loop, np.array(settings), tickets, supplied, {e.solved_return for e in ends})
 
     return [group(settings) for settings in places.values()]
@@ -143,12 +144,6 @@ def _can_be_traced(name: str, algo: Any, env: Environment, total_steps: int) -> 
     except JaxrlError:
         return False
     return True
-
-
-def _identity(value: Any) -> Hashable:
-    if isinstance(value, list | tuple):
-        return tuple(map(_identity, value))
-    return value if isinstance(value, Hashable) else data_digest(value)
 
 
 def _extreme(loop: Loop, columns: dict[str, list[float]], end: Any) -> Environment:

@@ -56,7 +56,8 @@ class Cluster(Hosts):
 
         self.index, self.count = global_state.process_id, global_state.num_processes
         self._store: Any = global_state.client
-        self._timeout, self._round, self._all_know = timeout, 0, False
+        self._timeout, self._round = timeout, 0
+        self._known: Exception | None = None  # The latest error that every host has.
         self._exiting = threading.Event()
         beating = threading.Thread(target=self._beat, daemon=True)
         beating.start()
@@ -68,8 +69,8 @@ class Cluster(Hosts):
         )
         for host, header in enumerate(headers):
             if header.startswith(b"!"):
-                self._all_know = True
-                raise JaxrlError(f"On host {host}: {header[1:].decode()}")
+                self._known = JaxrlError(f"On host {host}: {header[1:].decode()}")
+                raise self._known
         if only_to_first and self.index:
             return []
         return [
@@ -79,11 +80,11 @@ class Cluster(Hosts):
 
     @contextlib.contextmanager
     def together(self) -> Iterator[None]:
-        self._all_know = False
         try:
             yield
         except Exception as error:
-            if not self._all_know:
+            if error is not self._known and not isinstance(error, HostLost):
+                self._known = error
                 self._exchange(b"", f"!{error}")
             raise
 
@@ -114,7 +115,6 @@ class Cluster(Hosts):
             with contextlib.suppress(jax.errors.JaxRuntimeError):
                 if beats != (beats := self._store.key_value_try_get(f"jaxrl/beats/{host}")):
                     heard = time.monotonic()
-        self._all_know = True
         atexit.register(_leave)
         raise HostLost(host)
 

@@ -4,6 +4,7 @@ import dataclasses
 import math
 from typing import Any, Self
 
+import flax.linen
 import jax
 
 from jaxrl.core import trees, values
@@ -75,3 +76,9 @@ class Job:
     def steps(self) -> int:
         """The environment steps of all agents together."""
         return sum(group.steps for group in self.groups)
+
+    @property
+    def networks(self) -> list[Any]:
+        """The user's own, which stored policies need again."""
+        found = (getattr(group.loop.algo, "network", None) for group in self.groups)
+        return [network for network in found if isinstance(network, flax.linen.Module)]

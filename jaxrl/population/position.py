@@ -41,12 +41,12 @@ class Position:
         return arrays | wave | (trees.concatenate(self.finished) if self.finished else {})
 
     @classmethod
-    def unpack(cls, arrays: Arrays) -> Self:
+    def unpack(cls, arrays: Arrays, networks: list[Any]) -> Self:
         def part(*prefixes: str) -> Arrays:
             return {name: array for name, array in arrays.items() if name.startswith(prefixes)}
 
         return cls(
-            storage.from_bytes(arrays["groups"].tobytes()) if "groups" in arrays else [],
+            storage.from_bytes(arrays["groups"].tobytes(), networks) if "groups" in arrays else [],
             int(arrays["width"]),
             [part("finished.")] if part("finished.") else [],
             part("states.", "blocks_done"),

@@ -14,6 +14,7 @@ import numpy as np
 from jaxrl.core import trees
 from jaxrl.core.errors import JaxrlError
 from jaxrl.policies import Policy
+from jaxrl.policies.policy import usable
 from jaxrl.policies.storage import storable
 from jaxrl.population.sweep import Point, Sweep, label
 from jaxrl.report import stats, tidy
@@ -101,9 +102,7 @@ class Result:
             raise JaxrlError(f"There is no agent {index!r} in a result of shape {shape}.") from None
         setting, seed = divmod(np.ravel_multi_index(place, shape), shape[-1])
         stack = next(stack for stack in self.stacks if setting in stack.settings)
-        return jax.device_put(
-            trees.take(stack.policies, (stack.settings.searchsorted(setting), seed))
-        )
+        return usable(trees.take(stack.policies, (stack.settings.searchsorted(setting), seed)))
 
     def series(self) -> list[Series]:
         """Return each setting's agents apart, as pictures and tables take them."""

@@ -72,10 +72,9 @@ def run(
             storage.check_storable(job.policy)
             if hosts.index == 0:
                 folder = stack.enter_context(Folder(path, job.config, overwrite))
-            stored = folder.finished() if folder else None
-            fields: Any = hosts.ask_first(lambda: stored and vars(stored) | {"out": None})
-            if fields:
-                return stored or Result(**fields)
+            stored = folder.finished(job.networks) if folder else None
+            if hosts.ask_first(lambda: stored is not None):
+                return _shared(stored, job, hosts)
             stop = stack.enter_context(deferred_signals())
         title = f"{job.config['algorithm']} on {env.name}"
         display = stack.enter_context(Display(title, job.steps, progress and hosts.index == 0))
@@ -95,11 +94,17 @@ def _check_agreement(job: Job, hosts: Hosts) -> None:
             raise JaxrlError(f"Host {host} was given a run that differs in {', '.join(changed)}.")
 
 
+def _shared(stored: Any, job: Job, hosts: Hosts) -> Result:
+    """Return the first host's stored result, on every host."""
+    fields = hosts.ask_first(lambda: vars(stored) | {"out": None})
+    return stored or Result(**storage.from_bytes(storage.to_bytes(fields), job.networks))
+
+
 def _train(job: Job, driver: Driver, cap: int | None, copies: int, began: float) -> Result:
     """Compile and train each unfinished group in turn. All are checked against memory first."""
     hosts, folder, room = driver.hosts, driver.folder, memory.Room.measure(cap)
     planners = [memory.Planner(group.loop, group.tickets, room, copies) for group in job.groups]
-    position = driver.restore()
+    position = driver.restore(job.networks)
     for turn, planner in enumerate(planners[len(position.groups) :]):
         driver.display.show_status("compiling")
         planner.room = memory.Room.measure(cap) if turn else room

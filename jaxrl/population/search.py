@@ -8,7 +8,7 @@ import numpy as np
 
 from jaxrl.core import values
 from jaxrl.core.errors import JaxrlError
-from jaxrl.population.sweep import MAX_SWEEP_POINTS, Point
+from jaxrl.population.sweep import MAX_SWEEP_POINTS, Point, distinct
 
 
 class Range(NamedTuple):
@@ -38,9 +38,9 @@ class Range(NamedTuple):
 def random_search(
     space: Mapping[str, Range | Sequence[Any]], samples: int, seed: int = 0
 ) -> list[Point]:
-    """Return `samples` points. Each name has a `Range`, or a list to choose from.
+    """Return `samples` points, less any repeats.
 
-    Asking for more samples keeps the earlier ones.
+    Each name has a `Range`, or a list to choose from. More samples keep the earlier ones.
 
     >>> random_search({"gamma": Range(0.9, 1), "activation": ["tanh", "relu"]}, 1)
     [{'gamma': 0.9637, 'activation': 'tanh'}]
@@ -55,9 +55,9 @@ def random_search(
         if isinstance(options, Range):
             return options.draw(name, uniform)
         # A tuple is refused: (0.9, 1) could mean two choices or all that lies between.
-        if not isinstance(options, list | range) or not options:
+        if not isinstance(options, list | range | np.ndarray) or not len(options):
             raise JaxrlError(f"{name} needs a jaxrl.Range or a list of choices, not {options!r}.")
         return options[int(uniform * len(options))]
 
     rows = rng.random((samples, len(space))).tolist()
-    return [{name: draw(name, u) for name, u in zip(space, row, strict=True)} for row in rows]
+    return distinct([dict(zip(space, map(draw, space, row), strict=True)) for row in rows])

@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import itertools
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from typing import Any, Self
 
 import jax
@@ -14,6 +14,7 @@ from jaxrl.core import values
 from jaxrl.core.errors import JaxrlError, unknown
 from jaxrl.core.protocols import Environment
 from jaxrl.core.settings import Settings, fields_of
+from jaxrl.core.tracing import data_digest
 from jaxrl.training.loop import Loop
 
 MAX_SWEEP_POINTS = 100_000
@@ -37,6 +38,11 @@ class Sweep:
         def checked(name: str, value: Any) -> Any:
             if name not in current:
                 raise unknown("name to sweep", name, current)
+            if name in getattr(algo, "ignored_fields", ()):
+                raise JaxrlError(
+                    f"{name} has no effect beside a finished optimizer. Pass its maker instead, "
+                    "such as optax.rmsprop."
+                )
             if isinstance(algo, Settings) and name in vars(algo):
                 value = fields_of(type(algo))[name].check(name, value)
             if is_float(current[name]):
@@ -50,6 +56,10 @@ class Sweep:
             for name, axis in grid.items():
                 if name not in current:
                     raise unknown("name to sweep", name, current)
+                if hasattr(axis, "draw"):
+                    raise JaxrlError(
+                        "Draw points from ranges first: sweep=jaxrl.random_search(...)"
+                    )
                 if not _is_list(axis):
                     raise JaxrlError(f"The sweep over {name} needs a list of values, not {axis!r}.")
             check_size(math.prod(map(len, grid.values())))
@@ -84,7 +94,13 @@ def check_size(count: int) -> None:
 def sweepable(algo: Any, env: Environment, total_steps: int) -> Point:
     """Return every name that a sweep takes, with the value that it has without one."""
     of_env = {f"env.{name}": value for name, value in env.params.items()}
-    return fields(algo) | of_env | {"total_steps": total_steps}
+    floats = [
+        f.name
+        for f in getattr(algo, "__dataclass_fields__", {}).values()
+        if f.type in (float, "float")
+    ]
+    own = {n: float(v) if n in floats and type(v) is int else v for n, v in fields(algo).items()}
+    return own | of_env | {"total_steps": total_steps}
 
 
 def fields(algo: Any) -> dict[str, Any]:
@@ -111,6 +127,19 @@ def at_point(algo: Any, env: Environment, point: Mapping[str, Any]) -> tuple[Any
 def apply(loop: Loop, point: Mapping[str, Any]) -> Loop:
     algo, env = at_point(loop.algo, loop.env, point)
     return loop.replace(algo=algo, env=env)
+
+
+def distinct(points: list[Point]) -> list[Point]:
+    """Return points without their repeats, which would share seeds and so results."""
+    return list({identity(list(point.items())): point for point in points}.values())
+
+
+def identity(value: Any) -> Hashable:
+    if isinstance(value, list | tuple):
+        return tuple(map(identity, value))
+    if isinstance(value, np.ndarray | np.generic | jax.Array):
+        return data_digest(value)
+    return value if isinstance(value, int | float | str | None) else id(value)
 
 
 def label(point: Mapping[str, Any]) -> str:

@@ -3,17 +3,22 @@
 import dataclasses
 import math
 import os
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from jaxrl.core import values
 from jaxrl.core.errors import JaxrlError
 from jaxrl.core.protocols import Algorithm, Environment
-from jaxrl.population.folder import folder_path
+from jaxrl.policies import TablePolicy
+from jaxrl.population.folder import CONFIG, Folder, folder_path
+from jaxrl.population.hosts import Hosts
+from jaxrl.population.interrupts import Interrupted
 from jaxrl.population.job import Job
 from jaxrl.population.result import Result
 from jaxrl.population.runner import run
-from jaxrl.population.sweep import Point, SweepLike, at_point
+from jaxrl.population.sweep import Point, SweepLike, at_point, distinct
 from jaxrl.report import stats
 
 _KEPT_SHARE = 3  # One setting in this many goes on.
@@ -81,18 +86,31 @@ def tune(
     Each trial is a `run`, which takes `options`, with new seeds and a folder of its own in `out`.
     A short trial fits its schedules to its own budget, so it shows what a setting anneals to.
     """
-    start, folder = options.get("initial_policy"), folder_path(out)
-    whole = Job.create(algo, env, total_steps, num_seeds, seed, sweep, 1, None, start)
-    total_steps, num_seeds = whole.config["total_steps"], whole.config["num_seeds"]
-    points, seed = whole.sweep.points, whole.config["seed"]
-    if len(points) < 2 or "total_steps" in points[0]:
-        raise JaxrlError("Tuning needs two settings or more, all with the same total_steps.")
+    hosts = options.get("hosts") or Hosts()
+    with hosts.together():
+        start, folder = options.get("initial_policy"), folder_path(out)
+        whole = Job.create(algo, env, total_steps, num_seeds, seed, sweep, 1, None, start)
+        total_steps, num_seeds = whole.config["total_steps"], whole.config["num_seeds"]
+        points, seed = distinct(whole.sweep.points), whole.config["seed"]
+        if len(points) < 2 or "total_steps" in points[0]:
+            raise JaxrlError("Tuning needs two settings or more, all with the same total_steps.")
+        if isinstance(whole.policy, TablePolicy):
+            raise JaxrlError("Tuning ranks by return, which a prediction method cannot change.")
+        if folder and hosts.index == 0:
+            _prepare(folder, values.flag("overwrite", options.get("overwrite", False)))
+    options, grid_steps = (
+        options | {"overwrite": False},
+        whole.steps * len(points) // len(whole.sweep.points),
+    )
     iteration = max(group.loop.schedule.steps_per_iteration for group in whole.groups)
     shortest, results = min(_LEAST_ITERATIONS * iteration, total_steps), list[Result]()
 
     def trial(name: str, algo: Any, env: Environment, steps: int, **more: Any) -> Result:
         own_seed, own_out = (seed + len(results)) % 2**32, folder and folder / name
-        return run(algo, env, steps, seed=own_seed, out=own_out, **more, **options)
+        try:
+            return run(algo, env, steps, seed=own_seed, out=own_out, **more, **options)
+        except Interrupted as stop:
+            raise Interrupted(stop.saved, stop.signal) from None  # Old trials are gone already.
 
     for number, rung in enumerate(plan_rungs(len(points), num_seeds), 1):
         steps = max(int(total_steps * rung.share_of_steps), shortest)
@@ -101,7 +119,17 @@ def tune(
         points = [points[place] for place in best_first(results[-1])]
     algo, env = at_point(algo, env, points[0])
     fresh = trial("best", algo, env, total_steps, num_seeds=num_seeds)
-    return Tuned(points[0], algo, env, fresh, results, whole.steps)
+    return Tuned(points[0], algo, env, fresh, results, grid_steps)
+
+
+def _prepare(folder: Path, overwrite: bool) -> None:
+    """Old trials go all at once, so that a stopped search never holds a mixture."""
+    if (folder / CONFIG).exists():
+        raise JaxrlError(
+            f"{folder} holds one run, and tuning makes several. Choose another folder."
+        )
+    for trial in (*folder.glob("rung-*"), folder / "best") if overwrite else ():
+        Folder.discard(trial)
 
 
 def best_first(result: Result) -> np.ndarray:

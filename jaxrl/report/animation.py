@@ -34,7 +34,7 @@ def render(
     key = jax.random.key(0) if key is None else key
     max_steps = values.whole("max_steps", max_steps, 1, MAX_FRAMES)
     states, observations, rewards = play(policy, env, key, max_steps, greedy)
-    observations = np.asarray(split_mask(observations)[0])
+    observations = split_mask(observations)[0]
     if "frame_stack" in env.params:  # Only the latest frame is drawn.
         env, states, channels = env.env, states[0], observations.shape[-1] // env.frames
         observations = observations[..., -channels:].reshape(-1, *env.spec.observation_space.shape)

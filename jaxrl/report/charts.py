@@ -69,7 +69,12 @@ def spread(series: Sequence[Series]) -> Figure:
         value, low, high = map(_drawable, stats.iqm_interval(each.returns))
         ax.plot([low, high], [row, row], color="black", lw=2)
         ax.plot(value, row, "D", color="white", mec="black", ms=5)
-    ax.set_yticks(range(len(series)), [_wrapped(each.label) for each in series])
+    lost = (np.isnan(each.returns).sum() for each in series)
+    labels = [
+        _wrapped(s.label + f" ({n:,} diverged)" * bool(n))
+        for s, n in zip(series, lost, strict=True)
+    ]
+    ax.set_yticks(range(len(series)), labels)
     ax.set(
         ylim=(len(series) - 0.5, -0.5), xlabel="Final return: each agent, the IQM, its 95% interval"
     )

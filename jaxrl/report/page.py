@@ -25,6 +25,7 @@ class Run(NamedTuple):
 
     name: str
     label: str  # Tells it from other runs on its environment, and matches it across environments.
+    task: str  # The environment, with any parameters that make it another.
     series: list[Series]
     ranking: stats.Ranking
     axes: dict[str, list[Any]]  # A grid's. Empty for a list of points.
@@ -53,9 +54,9 @@ def render(runs: Sequence[Run]) -> str:
     """Return the page. Several runs are compared first, and then shown one by one."""
     by_env: dict[str, list[Run]] = {}
     for run in runs:
-        by_env.setdefault(run.series[0].env, []).append(run)
+        by_env.setdefault(run.task, []).append(run)
     sections: list[tuple[str, Any]] = [
-        *([("Across environments", blocks)] if (blocks := list(_across(by_env))) else []),
+        *([("Across tasks", [_overview(runs), *_across(by_env)])] if len(by_env) > 1 else []),
         *((f"Side by side on {env}", _compared(some)) for env, some in by_env.items() if some[1:]),
         *((run.name, _one_run(run)) for run in runs),
     ]
@@ -66,12 +67,23 @@ def render(runs: Sequence[Run]) -> str:
     return templates.from_string(source).render(title=title, sections=sections)
 
 
+def _overview(runs: Sequence[Run]) -> Block:
+    estimates = (stats.iqm_interval(run.best.returns) for run in runs)
+    rows = [
+        [run.task, run.best.label, f"{len(run.best.returns):,}", number(own.value), interval(own)]
+        for run, own in zip(runs, estimates, strict=True)
+    ]
+    note = "Returns on different tasks are not ranked against each other."
+    return Block("Every run", note, Table(["Task", "Run", "Seeds", "IQM", "95% interval"], rows))
+
+
 def _one_run(run: Run) -> Iterator[Block]:
     ranked = [run.series[place] for place in run.ranking.order]
     yield Block("Summary", table=Table([], [list(row) for row in run.facts]))
     if len(ranked) > 1:
         yield Block("Ranking", table=ranked_table(run.series, run.ranking, _MAX_ROWS))
-        yield _sweep_maps(run)
+        if ranked[0].point:
+            yield _sweep_maps(run)
     yield from _curves_and_returns(ranked)
     note = "IQMs with 95% bands, without agents that diverged. Colours are as in the curves above."
     yield Block("Diagnostics", note, figures=[charts.diagnostics(ranked[:3])])
@@ -144,7 +156,11 @@ def _sweep_maps(run: Run) -> Block:
     axes = {name: ticks for name, ticks in run.axes.items() if len(ticks) > 1}
     if len(axes) < 2:
         figure = charts.marginals([each.point for each in run.series], run.ranking)
-        return Block("The sweep", "Leaders are orange. Bars are 95% intervals.", figures=[figure])
+        return Block(
+            "The sweep",
+            "Leaders are orange. Bars are 95% intervals. A diverged IQM has no dot.",
+            figures=[figure],
+        )
     shape, names, figures = [len(ticks) for ticks in axes.values()], list(axes), []
     for pair in itertools.combinations(range(len(axes)), 2):
         rest = tuple(set(range(len(axes))) - set(pair))

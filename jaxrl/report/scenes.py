@@ -24,7 +24,7 @@ _SIZE = 400  # About the longer side, in pixels.
 
 def scene_of(env: Any) -> tuple[Scene, float]:
     """Return how to draw an environment that stacks no frames, and the seconds for a step."""
-    shape = env.spec.observation_space.shape
+    shape: Any = getattr(env.spec.observation_space, "shape", ())
     if (env.name, shape) in _CLASSIC:
         draw, seconds = _CLASSIC[env.name, shape]
         return functools.partial(draw, env.params), seconds

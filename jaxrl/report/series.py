@@ -41,4 +41,6 @@ def number(value: float) -> str:
 def interval(estimate: Estimate, show: Callable[[float], str] = number) -> str:
     if np.isnan(estimate.low):
         return "too few seeds"
+    if estimate.high == -np.inf:
+        return ""
     return f"{show(estimate.low)} to {show(estimate.high)}"

@@ -6,7 +6,7 @@ fixed seed, so the same scores always give the same interval.
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Sequence, Sized
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -59,7 +59,8 @@ def iqm_interval(scores: ArrayLike, confidence: float = 0.95) -> Estimate:
 def aggregate_iqm(tasks: Sequence[ArrayLike], confidence: float = 0.95) -> Estimate:
     """Return the IQM of normalised scores over tasks, each of which counts equally.
 
-    Seeds are resampled within each task, and their number may differ from task to task.
+    Seeds are resampled within each task, and their number may differ from task to task. So
+    exactly a quarter is cut at each end, where `iqm` rounds that down to whole seeds.
     """
 
     def pooled(*samples: np.ndarray) -> np.ndarray:
@@ -95,7 +96,11 @@ def probability_of_improvement(x: Any, y: Any, confidence: float = 0.95) -> Esti
     def chance(*samples: np.ndarray) -> np.ndarray:
         return np.mean(list(map(wins, samples[: len(xs)], samples[len(xs) :])), 0)
 
-    return _stratified(chance, xs + ys, confidence)
+    value, low, high = _stratified(chance, xs + ys, confidence)
+    # A clean sweep is one in every resample too. Independent pairs of agents bound it instead.
+    pairs = sum(map(min, map(len, xs), map(len, ys)))
+    sure = ((1 - confidence) / 2) ** (1 / pairs)
+    return Estimate(value, sure if low == 1 else low, 1 - sure if high == 0 else high)
 
 
 def performance_profile(scores: Any, thresholds: ArrayLike, confidence: float = 0.95) -> Estimate:
@@ -108,11 +113,15 @@ def performance_profile(scores: Any, thresholds: ArrayLike, confidence: float = 
     shares = [1 - np.searchsorted(task, thresholds, "right") / len(task) for task in tasks]
     # A Bayesian bootstrap, with half an agent added on each side (Jeffreys's prior). Plain
     # resamples would claim certainty wherever every agent is on one side.
-    prior = 0.5 / len(tasks)
-    draws = [
-        rng.beta(len(task) * p + prior, len(task) * (1 - p) + prior, (RESAMPLES, *p.shape))
-        for task, p in zip(tasks, shares, strict=True)
-    ]
+    levels, place = np.unique(thresholds, return_inverse=True)
+
+    def resampled(task: np.ndarray) -> np.ndarray:
+        between = np.diff(np.searchsorted(task, levels, "right"), prepend=0, append=len(task))
+        masses = between + np.pad([0.0] * (len(levels) - 1), 1, constant_values=0.5 / len(tasks))
+        below = rng.gamma(masses, size=(RESAMPLES, len(masses))).cumsum(-1)
+        return (1 - below / below[:, -1:])[:, place.reshape(np.shape(thresholds))]
+
+    draws = [resampled(task) for task in tasks]
     too_few = math.isnan(_tail(confidence, min(map(len, tasks))))
     tail, share = math.nan if too_few else (1 - confidence) / 2, np.mean(shares, 0)
     low, high = _ends(np.moveaxis(np.mean(draws, 0), 0, -1), tail)
@@ -145,14 +154,18 @@ def rank(settings: Sequence[ArrayLike] | np.ndarray, confidence: float = 0.95) -
 
 
 def _ordered(scores: ArrayLike) -> np.ndarray:
-    scores = np.asarray(scores, float)
+    try:
+        scores = np.asarray(scores, float)
+    except (TypeError, ValueError):
+        raise JaxrlError("Scores must be one array of numbers, such as result.returns.") from None
     if scores.ndim == 0 or scores.size == 0:
         raise JaxrlError(f"Scores need a last axis of seeds. Their shape is {scores.shape}.")
     return np.sort(np.where(np.isnan(scores), -np.inf, scores))
 
 
 def _tasks(scores: Any) -> list[np.ndarray]:
-    rows = [_ordered(row) for row in (scores if len(scores) and np.ndim(scores[0]) else [scores])]
+    nested = isinstance(scores, Sized) and len(scores) and np.ndim(scores[0])  # type: ignore[index]
+    rows = [_ordered(row) for row in (scores if nested else [scores])]
     if any(row.ndim > 1 for row in rows):
         raise JaxrlError(
             "Give one row of seeds, or a list of rows. Reshape a grid's axes into one."

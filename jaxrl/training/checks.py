@@ -66,7 +66,11 @@ def _outline(policy: Any) -> dict[str, Any]:
     }
     for field, network in vars(policy).items():
         if isinstance(network, Network):
-            outline |= {n: getattr(network, n) for n in ("hidden_sizes", "activation", "dueling")}
+            outline |= {
+                n: getattr(network, n)
+                for n in ("hidden_sizes", "activation", "dueling", "layer_norm")
+            }
+            outline["network"] = values.describe(network.torso)
             outline[field] = "present"
     if hasattr(policy, "params"):
         outline["normalize_observations"] = str(policy.observation_moments is not None)

@@ -69,6 +69,9 @@ class _Recorder(struct.PyTreeNode):
     def noise(self, key: Array, spec: Spec, iterations: int) -> Any:
         return algorithm_noise(self.algo, key, spec, iterations)
 
+    def first_memory(self, state: Any) -> Any:
+        return self.algo.first_memory(state[0]) if hasattr(self.algo, "first_memory") else None
+
     def act(self, state: Any, *arguments: Any) -> Any:
         return self.algo.act(state[0], *arguments)
 

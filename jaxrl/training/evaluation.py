@@ -58,7 +58,7 @@ def play(
         after, outcome = _step(policy, env, episode, jax.random.fold_in(loop_key, time), greedy)
         return after, (after.env_state, outcome)
 
-    first = rollout.begin(env, jax.random.split(reset_key, 1))
+    first = rollout.begin(env, jax.random.split(reset_key, 1), policy.blank_memory(1))
     times = jnp.arange(min(max_steps, env.max_steps_in_episode))
     states, outcomes = trees.take(trees.to_host(jax.lax.scan(step, first, times)[1]), np.s_[:, 0])
     steps = np.append((outcomes.terminated | outcomes.truncated)[:-1], True).argmax() + 1
@@ -102,7 +102,7 @@ def _evaluate(policy: Policy, env: Environment, key: Array, count: int, greedy: 
         episodes = trees.select(running, after, episodes)
         return time + 1, episodes, running & ~outcome.terminated & ~outcome.truncated
 
-    episodes = rollout.begin(env, jax.random.split(reset_key, count))
+    episodes = rollout.begin(env, jax.random.split(reset_key, count), policy.blank_memory(count))
     start = jnp.int32(0), episodes, jnp.ones(count, bool)
     limit = env.max_steps_in_episode if env.max_steps_in_episode < NO_TIME_LIMIT else ENDLESS_STEPS
     _, episodes, _ = jax.lax.while_loop(lambda c: c[2].any() & (c[0] < limit), step, start)

@@ -87,11 +87,12 @@ class Loop(struct.PyTreeNode):
     def start(self, key: Array) -> Progress:
         typed_key = key if trees.is_key(key) else jax.random.wrap_key_data(key)
         init_key, reset_key, loop_key = jax.random.split(typed_key, 3)
-        episodes = rollout.begin(self.env, jax.random.split(reset_key, self.algo.num_envs))
         state = self.algo.init(init_key, self.env.spec)
         if self.initial_policy is not None:
             checks.check_same_kind(self.initial_policy, self.algo.policy(state))
             state = self.algo.adopt(state, self.initial_policy)  # type: ignore[attr-defined]
+        memory = self.algo.first_memory(state) if hasattr(self.algo, "first_memory") else None
+        episodes = rollout.begin(self.env, jax.random.split(reset_key, self.algo.num_envs), memory)
         agent = Agent(state, episodes, jnp.uint32(0))
         noise = jax.eval_shape(lambda: trees.take(_draw(self.algo, self.env, key, 1), 0))
         _, sums = _iterate.eval_shape(self, agent, noise, jnp.uint32(0))

@@ -23,11 +23,11 @@ class Episodes(NamedTuple):
     lengths: Array
 
 
-def begin(env: Environment, keys: Array) -> Episodes:
+def begin(env: Environment, keys: Array, memory: Any) -> Episodes:
     """Return a new episode for each key."""
     env_state, obs = jax.vmap(env.reset)(keys)
     count = len(keys)
-    return Episodes(env_state, obs, None, jnp.zeros(count, "float32"), jnp.zeros(count, "int32"))
+    return Episodes(env_state, obs, memory, jnp.zeros(count, "float32"), jnp.zeros(count, "int32"))
 
 
 def draw(env: Environment, key: Array, shape: tuple[int, int, int]) -> tuple[Any, Any]:

@@ -8,8 +8,9 @@ import pytest
 
 import jaxrl
 from jaxrl.core.spaces import Box
+from jaxrl.networks.layers import patches
 from jaxrl.networks.matmul import matmul
-from jaxrl.networks.network import Network, patches
+from jaxrl.networks.network import Network
 from tests import toys
 from tests.helpers import final_state, keys, small, train_many, values_at
 

@@ -9,11 +9,13 @@ import jaxrl
 from jaxrl.core.protocols import Clock
 from tests import toys
 from tests.helpers import (
+    CONTINUOUS_ONLY,
     DEEP,
     POLICY_GRADIENTS,
     assert_same_bits,
     keys,
     small,
+    task,
     train_many,
     values_at,
     watch,
@@ -27,21 +29,21 @@ deep = pytest.mark.parametrize("name", DEEP)
 )
 def test_a_time_limit_is_not_an_ending(name, normalize):
     algo = small(name, gamma=0.9, normalize_rewards=normalize)
-    trained = train_many(algo, jaxrl.make(toys.Constant()), 32_000)
+    trained = train_many(algo, task(name, toys.Constant()), 32_000)
     np.testing.assert_allclose(values_at(trained, np.ones(1)), 10, atol=0.1)
     np.testing.assert_allclose(trained.metrics["episode_return"], 5)  # In the task's own units.
 
 
 @deep
 def test_the_bootstrap_uses_the_last_observation(name):
-    trained = train_many(small(name, gamma=0.9), jaxrl.make(toys.PoorStart()), 32_000)
+    trained = train_many(small(name, gamma=0.9), task(name, toys.PoorStart()), 32_000)
     np.testing.assert_allclose(values_at(trained, np.eye(2)), [[9, 10]] * 8, atol=0.15)
 
 
 @deep
 def test_terminating_at_the_time_limit_does_not_bootstrap(name):
     algo = small(name, gamma=0.9, activation="tanh")
-    trained = train_many(algo, jaxrl.make(toys.EndsAtLimit()), 32_000)
+    trained = train_many(algo, task(name, toys.EndsAtLimit()), 32_000)
     expected = [4.0951, 3.439, 2.71, 1.9, 1]
     np.testing.assert_allclose(values_at(trained, np.eye(6)[:5]), [expected] * 8, atol=0.1)
 
@@ -49,8 +51,8 @@ def test_terminating_at_the_time_limit_does_not_bootstrap(name):
 @deep
 def test_odd_rewards_learn_as_floats_do(name):
     tasks = toys.Bandit(), toys.IntegerBandit(), toys.ArrayBandit()
-    plain, *odd = (train_many(small(name), jaxrl.make(task), 2000).policy for task in tasks)
-    assert (jax.vmap(lambda policy: policy.act(np.ones(1)))(plain) == 1).all()
+    plain, *odd = (train_many(small(name), task(name, toy), 2000).policy for toy in tasks)
+    assert (jax.vmap(lambda policy: policy.act(np.ones(1)))(plain) > 0).all()
     for policy in odd:
         assert_same_bits(policy.params, plain.params)
 
@@ -64,11 +66,22 @@ def test_odd_rewards_learn_as_floats_do(name):
         small("actor-critic", num_envs=1, num_steps=1),
         small("reinforce", num_envs=1, num_steps=1),
         small("dqn", num_envs=1, batch_size=1, normalize_rewards=True),
+        small("pqn", num_envs=1, num_steps=1, num_minibatches=1),
+        small("sac", num_envs=1, batch_size=1),
     ],
-    ids=["minibatch of one", "constant advantages", "trpo", "actor-critic", "reinforce", "dqn"],
+    ids=[
+        "minibatch of one",
+        "constant advantages",
+        "trpo",
+        "actor-critic",
+        "reinforce",
+        "dqn",
+        "pqn",
+        "sac",
+    ],
 )
 def test_degenerate_batches_stay_finite(algo):
-    env, key = jaxrl.make(toys.Constant()), jax.random.key(0)
+    env, key = task(type(algo).__name__.lower(), toys.Constant()), jax.random.key(0)
     trained = jax.vmap(lambda r: jaxrl.train(algo, env.with_params(reward=r), key, 320))(
         jnp.arange(2.0)
     )
@@ -84,6 +97,14 @@ def test_actions_stay_in_a_lopsided_box_and_reach_both_ends(name):
     assert actions.max((0, 1, 2)).tolist() == [1, 30]
     learned = jax.vmap(lambda p: p.act(np.ones(1)))(train_many(small(name), env, 8000).policy)
     assert learned.tolist() == [[1, -10]] * 8
+
+
+@pytest.mark.parametrize("name", CONTINUOUS_ONLY)
+def test_a_squashed_actor_stays_in_a_lopsided_box_and_nears_its_corner(name):
+    trained = train_many(small(name), jaxrl.make(toys.Corner()), 8000)
+    learned = jax.vmap(lambda policy: policy.act(np.ones(1)))(trained.policy)
+    assert not trained.diverged.any()  # An action outside the box is paid NaN.
+    np.testing.assert_allclose(learned / np.array([1, 40]), [[1, -0.25]] * 8, atol=0.08)
 
 
 def test_the_probability_is_that_of_the_unclipped_sample():

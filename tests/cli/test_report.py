@@ -85,3 +85,12 @@ def test_render_shows_the_best_agent_in_its_own_environment(cli):
     assert cli("render run")[1] == "Agent 1, the best of 2, got -16 in 16 steps: run/agent-1.gif\n"
     cli("train q-learning --env MaximizationBias --total-steps 10 --out other")
     assert "cannot be drawn" in cli("render other")[2]
+
+
+def test_runs_on_different_tasks_are_listed_and_not_ranked(cli):
+    cli("train sarsa --env Maze --num-seeds 4 --out all/firm")
+    cli("train sarsa --env Maze --num-seeds 4 --env-param slip=0.4 --out all/icy")
+    shutil.copytree("all/icy", "all/unfinished", ignore=shutil.ignore_patterns("summary.json"))
+    assert "Leaving out all/unfinished" in cli("report all --out pages/")[2]
+    page = Path("pages/report.html").read_text()
+    assert "<td>Maze slip=0.4</td>" in page and "Side by side" not in page

@@ -77,7 +77,10 @@ def test_flags_and_files_spell_the_same_search(tmp_path):
         ("sweep ppo --random gamma=exp:0:1", "LOW:HIGH"),
         ("sweep ppo --grid gamma=1 --samples 4", "nothing is random"),
         ("sweep ppo --grid activation=tanh,rellu", "Did you mean relu"),
-        ("tune ppo --grid gamma=1", "two settings or more"),
+        ("sweep ppo --point gamma=1 --gamma 0.5", "both set and swept"),
+        ("sweep ppo --grid total_steps=1,500,2,500", "without any for thousands"),
+        ("tune ppo --grid gamma=1,1", "two settings or more"),
+        ("tune td-prediction --env Maze --grid gamma=0.5,1", "prediction method"),
     ],
 )
 def test_a_mistake_is_named_and_writes_nothing(cli, command, words):
@@ -140,3 +143,21 @@ def test_the_results_file_runs_every_preset():
     path = str(Path(__file__).parents[2] / "benchmarks/results.toml")
     listed = {(run["algorithm"], run["env"]) for run in experiment.entries(read_config(path), path)}
     assert listed == {(name, env) for name in ALGORITHMS for env in presets_of(name)}
+
+
+def test_what_is_set_nearer_beats_what_is_swept_further_off(tmp_path):
+    file = tmp_path / "a.toml"
+    file.write_text("[[points]]\ngamma = 0.5\nclip_eps = 1\n[[points]]\ngamma = 0.6\nclip_eps = 2")
+    assert sweep_of(f"ppo --config {file} --gamma 1") == [{"clip_eps": 1}, {"clip_eps": 2}]
+    config = dict(algorithm="ppo", env="Maze", grid={"gamma": [1]}, runs=[{"Gamma": 0.5}, {}])
+    assert [run["grid"] for run in experiment.entries(config, "")] == [{}, {"gamma": [1]}]
+    assert len(sweep_of("ppo --random activation=tanh,relu")) == 2
+
+
+def test_tuning_again_leaves_no_old_trial_and_the_config_keeps_the_start(cli):
+    cli(f"tune {MAZE} --grid gamma=0.5,0.6,0.7,1 --out tuned")
+    jaxrl.load("tuned/best").policy(0).save("start")
+    cli(f"tune {MAZE} --grid gamma=0.9,1 --initial-policy start --out tuned --overwrite")
+    assert sorted(path.name for path in Path("tuned").iterdir()) == ["best", "best.toml", "rung-1"]
+    assert tomllib.loads(Path("tuned/best.toml").read_text())["initial_policy"] == "start"
+    assert "holds one run" in cli(f"tune {MAZE} --grid gamma=0.9,1 --out tuned/best")[2]

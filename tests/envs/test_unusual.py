@@ -136,10 +136,10 @@ def test_a_changing_dtype_is_explained():
 
 SCRIPT = """
 import jax, jaxrl, sys
-from tests.helpers import ALGORITHMS, VARIANTS, small
+from tests.helpers import ALGORITHMS, VARIANTS, small, task
 for name in ALGORITHMS:
     for env in ["Maze"] + ["Pendulum-v1"] * (name in ("trpo", "reinforce")):
-        algo, env = small(name, **VARIANTS.get(name, {})), jaxrl.make(env)
+        algo, env = small(name, **VARIANTS.get(name, {})), task(name, env)
         jax.eval_shape(lambda key: jaxrl.train(algo, env, key, 640), jax.random.key(0))
 result = jaxrl.run(
     small("dqn"), jaxrl.make("CartPole-v1"), 640, sweep={"env.length": [1, 2]}, out=sys.argv[1]

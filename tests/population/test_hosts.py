@@ -88,10 +88,13 @@ def test_two_hosts_make_one_folder_and_return_it_when_asked_again(tmp_path, cli)
     assert resume.same_bits(tmp_path / "one", tmp_path / "first")
 
 
-def test_hosts_that_were_asked_for_different_runs_say_so(tmp_path):
-    with started(*(f"train {RUN} --seed {seed} --out {tmp_path}" for seed in (0, 1))) as hosts:
+@pytest.mark.parametrize(
+    "flag, words", [("--seed 1", "differs in seed"), ("--config no", "read no")]
+)
+def test_one_hosts_mistake_is_named_on_all(tmp_path, flag, words):
+    with started(*(f"train {RUN} {own} --out {tmp_path}" for own in ("", flag))) as hosts:
         statuses, outputs = ended(hosts)
-    assert statuses == [2, 2] and all("differs in seed" in output for output in outputs)
+    assert statuses == [2, 2] and all(words in output for output in outputs)
 
 
 @pytest.mark.parametrize(

@@ -56,7 +56,7 @@ def test_networks_of_other_shapes_and_other_metrics_share_a_result(tmp_path, cli
     assert np.isnan(result.metrics["kl"]).all((1, 2)).tolist() == [True, False]
     with pytest.raises(jaxrl.JaxrlError, match="differ in shape"):
         _ = result.policies
-    assert "Return     1 ±" in cli("eval run --env tests.toys:Bandit")[1]
+    assert cli("eval run --env tests.toys:Bandit")[1].count(" 1    too few seeds") == 2
 
 
 def test_policies_of_one_shape_stack_in_the_sweeps_order():

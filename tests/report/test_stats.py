@@ -26,6 +26,7 @@ def test_cases_worked_by_hand():
     assert stats.iqm([[9, 1, 3, 100], [0, 0, 1, 1]]).tolist() == [6, 0.5]
     # The first task is always won, and the second is half won and half tied.
     assert stats.probability_of_improvement([[5, 6], [2, 2]], [[1, 2], [1, 2]]).value == 0.875
+    assert stats.probability_of_improvement([5, 6, 7, 8], [1, 2, 3, 4]).low < 0.5
     profile = stats.performance_profile([[0, 1, 2, 3], [3, 3]], [-1, 1, 3])
     assert profile.value.tolist() == [1, 0.75, 0]
     assert stats.aggregate_iqm([[0, 1, 2, 3], [4, 5, 6, 100]]).value == pytest.approx(3.5)

@@ -1,0 +1,68 @@
+"""Reading the spaces that an environment declares, as gymnax or Gymnasium spells them."""
+
+import math
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxrl.core.errors import JaxrlError
+from jaxrl.core.spaces import (
+    Box,
+    Composite,
+    Discrete,
+    MultiDiscrete,
+    ObservationSpace,
+    Space,
+    children,
+)
+
+
+def action_space(env: Any, params: Any) -> Space:
+    space = env.action_space(params)
+    sizes = getattr(space, "sizes", getattr(space, "nvec", None))
+    if isinstance(parts := getattr(space, "spaces", None), list | tuple):
+        sizes = [getattr(part, "n", 0) for part in parts]
+    if np.ndim(sizes) == 1 and min(sizes, default=0) > 0:  # type: ignore[arg-type]
+        return MultiDiscrete(tuple(map(int, sizes)))  # type: ignore[arg-type]
+    if np.ndim(getattr(space, "n", [])) == 0 and int(space.n) > 0:
+        return Discrete(int(space.n))
+    if hasattr(space, "low") and jnp.issubdtype(space.dtype, jnp.floating):
+        return Box((space.shape,) if isinstance(space.shape, int) else tuple(space.shape))
+    raise JaxrlError(
+        f"{env.name}'s action space is a {type(space).__name__} that cannot be handled. "
+        "Use Discrete, a Tuple of Discretes, or a Box of floats."
+    )
+
+
+def declared_observations(env: Any, params: Any) -> Any:
+    """Return how many values each discrete part takes, as a number or a dict of such."""
+
+    def counts(space: Any) -> Any:
+        parts = getattr(space, "spaces", None)
+        if parts is None:
+            return int(getattr(space, "n", 0))
+        named = parts.items() if hasattr(parts, "items") else enumerate(parts)
+        return {name: counts(part) for name, part in named}
+
+    try:
+        return counts(env.observation_space(params))
+    except (NotImplementedError, AttributeError):
+        return 0
+
+
+def observation_space(obs: Any, declared: Any) -> ObservationSpace:
+    """Return the space of a traced observation. One number is discrete if it is declared so."""
+    if not isinstance(obs, jax.ShapeDtypeStruct):
+        parts = {name: part for name, part in children(obs).items() if jax.tree.leaves(part)}
+        known = declared if isinstance(declared, dict) else {}
+        # A Tuple may describe a named tuple.
+        spaces = (
+            observation_space(part, known.get(name, known.get(i, 0)))
+            for i, (name, part) in enumerate(parts.items())
+        )
+        return Composite(tuple(parts), tuple(spaces))
+    if isinstance(declared, int) and declared and math.prod(obs.shape) == 1:
+        return Discrete(declared)
+    return Box(obs.shape, "float32" if jnp.issubdtype(obs.dtype, jnp.floating) else obs.dtype.name)

@@ -1,0 +1,81 @@
+"""The layers that networks are made of."""
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jaxrl.networks.matmul import matmul
+
+# Past this many states, looking a row up beats multiplying by a one-hot vector.
+_MAX_ONE_HOT = 256
+
+
+class Linear(nn.Module):
+    """xW + b, scaled at the start so that inputs of size 1 give outputs of size `gain`."""
+
+    features: int
+    gain: float
+    categories: int = 0  # If positive, inputs are integers that stand for one-hot vectors.
+
+    @nn.compact
+    def __call__(self, x: Array) -> Array:
+        shape = (self.categories or x.shape[-1], self.features)
+        init = nn.initializers.variance_scaling(self.gain**2, "fan_in", "uniform")
+        kernel = self.param("kernel", init, shape, jnp.float32)
+        bias = self.param("bias", nn.initializers.zeros, (self.features,), jnp.float32)
+        if self.categories > _MAX_ONE_HOT:
+            return jnp.asarray(kernel)[x] + bias
+        if self.categories:
+            x = nn.one_hot(x, self.categories, dtype=jnp.float32)
+        return matmul(x, kernel) + bias
+
+
+def convolutions(height: int, width: int) -> list[tuple[int, int, int]]:
+    """Return the channels, kernel size and stride of each layer, for an image of this size."""
+    if min(height, width) >= 36:
+        return [(32, 8, 4), (64, 4, 2), (64, 3, 1)]  # As in the Nature DQN.
+    if min(height, width) >= 16:
+        return [(16, 4, 2), (32, 3, 2)]
+    return [(16, 3, 1)]  # As in MinAtar's DQN.
+
+
+def patches(images: Array, size: int, stride: int) -> Array:
+    """Return every size × size window of [batch, height, width, channels], along the last axis.
+
+    A convolution is these times a matrix. `lax.conv` under `vmap` would be a grouped convolution,
+    which is many times slower on a CPU.
+    """
+    for axis in (2, 1):
+        last = images.shape[axis] - size + 1
+        shifts = [jax.lax.slice_in_dim(images, i, i + last, stride, axis) for i in range(size)]
+        images = jnp.concatenate(shifts, -1)
+    return images
+
+
+class GRU(nn.Module):
+    """A gated recurrent unit (Cho et al., 2014), run along a sequence.
+
+    `x` is [time × batch, features], time first, and `memory` is [batch, size], from before the
+    first step. Where `starts` is true an episode begins, and the memory is cleared first.
+    """
+
+    @nn.compact
+    def __call__(self, x: Array, memory: Array, starts: Array) -> Array:
+        """Return the memory after each step, as [time × batch, size]."""
+        batch, size = memory.shape
+        init = nn.initializers.variance_scaling(1, "fan_in", "uniform")
+        kernel = self.param("kernel", init, (size, 3 * size), jnp.float32)
+
+        def step(memory: Array, inputs: tuple[Array, Array]) -> tuple[Array, Array]:
+            memory = jnp.where(inputs[1][:, None], 0, memory)
+            seen, recalled = jnp.split(inputs[0], 3, -1), jnp.split(matmul(memory, kernel), 3, -1)
+            keep = nn.sigmoid(seen[0] + recalled[0] + 1)  # The 1 makes it remember at first.
+            new = jnp.tanh(seen[1] + nn.sigmoid(seen[2] + recalled[2]) * recalled[1])
+            return (keep * memory + (1 - keep) * new,) * 2
+
+        seen = Linear(3 * size, 1.0, name="inputs")(x)  # For all steps in one product.
+        if len(x) == batch:
+            return step(memory, (seen, starts))[0]
+        sequence = seen.reshape(-1, batch, 3 * size), starts.reshape(-1, batch)
+        return jax.lax.scan(step, memory, sequence)[1].reshape(-1, size)

@@ -1,0 +1,137 @@
+"""Observations in parts, several actions at once, masks, and users' networks and optimisers."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import jaxrl
+from jaxrl.core.masks import standard_mask
+from tests import toys
+from tests.helpers import CONTINUOUS_ONLY, DEEP, assert_same_bits, small, task, watch
+
+KEY = jax.random.key(0)
+DISCRETE = [name for name in DEEP if name not in CONTINUOUS_ONLY]
+
+
+@pytest.mark.parametrize("name", DEEP)
+def test_every_part_of_an_observation_is_used(name):
+    algo = small(name, hidden_sizes=(16,), learning_rate=0.005, activation="tanh")
+    result = jaxrl.run(algo, task(name, toys.Parts()), 24_000, num_seeds=4, eval_episodes=128)
+    assert result.returns.mean() > 0.9  # A policy that misses one part gets 0.75 at most.
+
+
+def test_a_policy_takes_parts_in_the_environments_own_form(tmp_path):
+    toy = toys.Parts()
+    jaxrl.train(small("ppo"), jaxrl.make(toy), KEY, 64).policy.save(tmp_path / "policy")
+    policy, (obs, _) = (
+        jaxrl.load_policy(tmp_path / "policy"),
+        toy.reset_env(KEY, toy.default_params),
+    )
+    typed = jax.tree.map(lambda x: np.asarray(x).tolist(), obs | {"body": obs["body"]._asdict()})
+    assert policy.value(obs) == policy.value(typed)
+    with pytest.raises(jaxrl.JaxrlError, match="must have the parts"):
+        policy.act({"image": obs["image"]})
+    with pytest.raises(jaxrl.JaxrlError, match="differ in their batch axes"):
+        policy.act(obs | {"image": obs["image"][None]})
+
+
+@pytest.mark.parametrize("joint", [False, True], ids=["each", "joint"])
+@pytest.mark.parametrize("name", DISCRETE)
+def test_several_choices_learn_the_best_that_the_mask_allows(name, joint):
+    options = dict(signal="advantage") if name == "actor-critic" else {}
+    result = jaxrl.run(small(name, **options), jaxrl.make(toys.Lock(joint)), 6400, num_seeds=4)
+    assert not result.diverged.any()  # A forbidden action is paid NaN, in training too.
+    assert (result.returns == (4 if joint else 3)).all()
+
+
+def test_a_mask_holds_in_targets_and_in_entropy():
+    env = jaxrl.make(toys.Lock(False, ends=False))
+    values = jaxrl.run(small("dqn", gamma=0.5), env, 12_800, num_seeds=4)
+    obs = {"x": np.ones(1), "action_mask": [1, 1, 1, 1, 1, 0, 1]}
+    assert [values.policy(i).value(obs) for i in range(4)] == pytest.approx([10] * 4, abs=0.2)
+    entropy = jaxrl.train(small("ppo", learning_rate=0), env, KEY, 32).metrics["entropy"]
+    assert entropy[0] == pytest.approx(np.log(3) + np.log(3), abs=1e-3)
+
+
+@given(st.lists(st.integers(1, 4), min_size=1, max_size=3), st.randoms())
+def test_combinations_are_numbered_as_numpy_does(sizes, random):
+    space = jaxrl.MultiDiscrete(tuple(sizes))
+    numbers = np.arange(space.combinations.n)
+    actions = np.stack(np.unravel_index(numbers, sizes), -1)
+    assert_same_bits(space.from_index(numbers), actions)
+    masks = [[random.random() < 0.6 for _ in range(size)] for size in sizes]
+    allowed = [all(m[a] or not any(m) for m, a in zip(masks, row, strict=True)) for row in actions]
+    assert space.joint_mask(standard_mask(np.concatenate(masks), space)).tolist() == allowed
+
+
+@pytest.mark.parametrize("name", DEEP)
+def test_a_users_torso_and_optimiser_learn_and_must_be_supplied_again(name, tmp_path):
+    algo = small(name, network=toys.Torso(), optimizer=optax.rmsprop, learning_rate=0.003)
+    result = jaxrl.run(algo, task(name, toys.Bandit()), 3200, num_seeds=4, out=tmp_path / "run")
+    assert (result.returns == 1).all() and "torso" in str(
+        jax.tree.structure(result.policies.params)
+    )
+    result.policy(0).save(tmp_path / "policy")
+    policy = jaxrl.load_policy(tmp_path / "policy", network=toys.Torso())
+    assert policy.value([1.0]) == result.policy(0).value([1.0])
+    with pytest.raises(jaxrl.JaxrlError, match=r"your own network, Torso\(width=8\)"):
+        jaxrl.load(tmp_path / "run").policy(0)
+    with pytest.raises(jaxrl.JaxrlError, match=r"not Torso\(width=9\)"):
+        jaxrl.load_policy(tmp_path / "policy", network=toys.Torso(9))
+
+
+def test_an_optimiser_takes_the_steps_that_it_says():
+    def bias(optimizer, **options):
+        algo = small("dqn", optimizer=optimizer, hidden_sizes=(), learning_starts=0, **options)
+        env = jaxrl.make(toys.Constant())
+        return watch(algo, env, 4, lambda state, *_: state.policy.params["output"]["bias"].sum())
+
+    steady = bias(optax.sgd, learning_rate=0.1, anneal_learning_rate=False)
+    np.testing.assert_allclose(bias(optax.sgd(0.1), learning_rate=5), steady)
+    annealed = bias(optax.sgd, learning_rate=0.1)
+    assert annealed[0] == steady[0] != 0 and annealed[1] != steady[1]
+    with pytest.raises(jaxrl.JaxrlError, match="no effect beside a finished optimizer"):
+        jaxrl.run(
+            small("ppo", optimizer=optax.sgd(1)),
+            jaxrl.make("Maze"),
+            64,
+            sweep={"learning_rate": [1]},
+        )
+
+
+def test_an_edited_torso_or_optimiser_is_not_resumed(tmp_path, monkeypatch):
+    def run(rate):
+        algo = small("ppo", network=toys.Torso(), optimizer=optax.sgd(rate))
+        return jaxrl.run(algo, jaxrl.make("Maze"), 64, out=tmp_path)
+
+    assert run(0.1).policy(0).act(0) == run(0.1).policy(0).act(0)
+    with pytest.raises(jaxrl.JaxrlError, match=r"network or optimiser \(edited"):
+        run(0.2)
+    monkeypatch.setattr(toys, "squash", jnp.sin)
+    with pytest.raises(jaxrl.JaxrlError, match=r"network or optimiser \(edited"):
+        run(0.1)
+
+
+@pytest.mark.parametrize(
+    "options, words",
+    [
+        (dict(network=toys.Torso), "not the class itself"),
+        (dict(network=toys.nn.BatchNorm(False)), "batch statistics"),
+        (dict(network=toys.nn.Dropout(0.5, deterministic=False)), "no dropout"),
+        (dict(optimizer="adam"), "must be an Optax optimiser"),
+    ],
+)
+def test_code_that_cannot_be_used_is_explained(options, words):
+    with pytest.raises(jaxrl.JaxrlError, match=words):
+        jaxrl.run(small("ppo", **options), jaxrl.make("CartPole-v1"), 64)
+
+
+def test_the_command_line_names_a_torso_and_an_optimiser(cli):
+    own = "--network tests.toys:Torso"
+    assert cli(f"train ppo {own} --optimizer optax:rmsprop --total-steps 512 --out run")[0] == 0
+    assert "--network MODULE:NAME" in cli("eval run")[2]
+    assert cli(f"eval run {own}")[0] == cli("report run")[0] == 0

@@ -1,0 +1,92 @@
+"""The adapters, against the real packages. Each test skips if its extra is absent."""
+
+import sys
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import jaxrl
+from jaxrl.core.spaces import split_mask
+from tests.helpers import keys, small, watch
+
+KEY = jax.random.key(0)
+pytestmark = pytest.mark.filterwarnings("ignore:Brax System")
+
+
+def played(env, actions):
+    def step(state, action):
+        return env.step(state, action, KEY)
+
+    return jax.jit(lambda: jax.lax.scan(step, env.reset(KEY)[0], jnp.asarray(actions))[1])()
+
+
+def run_preset(env, **options):
+    algo, steps, greedy = jaxrl.preset("ppo", env)
+    return jaxrl.run(algo, jaxrl.make(env), steps, eval_greedy=greedy, **options)
+
+
+@pytest.mark.parametrize("suite, module", [("brax", "brax.envs"), ("jumanji", "jumanji")])
+def test_a_missing_extra_gets_its_install_command(suite, module, monkeypatch):
+    monkeypatch.setitem(sys.modules, module, None)
+    with pytest.raises(jaxrl.JaxrlError, match=rf"pip install '.\[{suite}\]'"):
+        jaxrl.make(f"{suite}/anything")
+
+
+def test_brax_steps_as_its_own_and_tells_a_fall_from_the_time_limit():
+    theirs = pytest.importorskip("brax.envs").get_environment("inverted_pendulum")
+    ours = played(
+        jaxrl.make("brax/inverted_pendulum", max_steps_in_episode=2), np.ones((8, 1), "f")
+    )
+
+    def step(state, action):
+        return (theirs.step(state, action),) * 2
+
+    states = jax.jit(lambda: jax.lax.scan(step, theirs.reset(KEY), jnp.ones((8, 1)))[1])()
+    np.testing.assert_allclose(ours.obs, states.obs, atol=1e-4)
+    assert ours.terminated.tolist() == (states.done == 1).tolist() and ours.terminated[-1]
+    assert ours.truncated[:2].tolist() == [False, True] and not ours.terminated[1]
+
+
+def test_navix_tells_the_goal_from_the_time_limit_and_ppo_learns():
+    pytest.importorskip("navix", minversion="4")
+    env = jaxrl.make("navix/Navix-Empty-5x5-v0", max_steps_in_episode=5)
+    walked, spun = played(env, [2, 2, 1, 2, 2]), played(env, [0] * 5)
+    assert env.name == "navix/Empty-5x5-v0" and walked.terminated.tolist() == [0, 0, 0, 0, 1]
+    assert walked.reward[-1] > 0 and spun.truncated[-1] and not spun.terminated.any()
+    assert not played(env.with_params(max_steps_in_episode=200), [0] * 150).truncated.any()
+    view = jaxrl.make("navix/Empty-8x8-v0", observation_fn="symbolic_first_person")
+    assert view.spec.observation_space.shape == (7, 7, 3)
+    assert jaxrl.stats.iqm(run_preset("navix/DoorKey-5x5-v0", num_seeds=4).returns) > 0.8
+
+
+def test_jumanjis_time_limit_truncates_where_it_would_terminate():
+    theirs = pytest.importorskip("jumanji").make("Maze-v0", time_limit=3)
+    state, _ = theirs.reset(KEY)
+    for _ in range(3):
+        state, last = jax.jit(theirs.step)(state, 0)
+    ours = played(jaxrl.make("jumanji/Maze-v0", max_steps_in_episode=3), [0] * 3)
+    assert last.discount == 0 and ours.truncated.tolist() == [0, 0, 1] and not ours.terminated.any()
+    obs, mask = split_mask(ours.obs)
+    assert (mask[-1] == last.observation.action_mask).all()
+    assert obs["agent_position"]["row"][-1] == last.observation.agent_position.row
+
+
+@pytest.mark.parametrize("name", ["Snake-v1", "Tetris-v0", "Cleaner-v0"])
+def test_no_masked_action_is_taken_in_jumanji(name):
+    theirs = pytest.importorskip("jumanji").make(name)
+    env = jaxrl.make(f"jumanji/{name}")
+
+    def forbidden(state, batch, clock):
+        space, action = env.spec.action_space, batch.action
+        action = space.to_index(action) if name == "Tetris-v0" else action
+        return (jaxrl.ops.pick(batch.obs.mask, action) == 0).sum()
+
+    assert not watch(small("ppo"), env, 30, forbidden).any()
+    raw = theirs.reset(keys(1)[0])[1].observation  # A policy takes Jumanji's own observations.
+    action = small("ppo").init(KEY, env.spec).policy.act(raw, KEY)
+    place = {"Snake-v1": action, "Tetris-v0": tuple(action.ravel())}.get(
+        name, (np.arange(3), action)
+    )
+    assert raw.action_mask[place].all()
