@@ -6,20 +6,24 @@ Each side lives in its own process and they take turns, so a machine's drift fal
 import argparse
 import contextlib
 import json
+import math
 import os
 import platform
 import statistics
 import subprocess
 import sys
+import time
 import venv
 from importlib import metadata
 from pathlib import Path
+from typing import Any
 
-from benchmarks.workloads import WORKLOADS
+from benchmarks.workloads import SETS, Workload
 from jaxrl.population import machine
 
 ROOT = Path(__file__).resolve().parent.parent
 REJAX = "rejax==0.1.3"
+_LEAST_SECONDS = 3  # Short runs are noisy, so they are repeated for this long.
 Answers = list[dict[str, float]]
 
 
@@ -43,29 +47,35 @@ def rejax_python() -> Path:
     return python
 
 
-def measure(name: str, agents: int, repeats: int, peer: str | None) -> dict[str, Answers]:
+def side_command(side: str, work: Workload, peer: str | None) -> list[str]:
+    python = peer or rejax_python() if "rejax" in side else sys.executable
+    return [str(python), "-m", "benchmarks.side", side, json.dumps(work)]
+
+
+def measure(work: Workload, repeats: int, peer: str | None) -> dict[str, Answers]:
     """Return each side's answers. Sharding needs several agents, and several cores or devices."""
-    shards = agents > 1 and machine.count_lanes() > 1
-    sides = ["jaxrl", *(s for s in WORKLOADS[name].baselines if shards or "sharded" not in s)]
-    settings = {"BENCHMARK_CORES": str(machine.count_cores())}
-    answers: dict[str, Answers] = {side: [] for side in sides}
+    shards = work.agents > 1 and machine.count_lanes() > 1
+    answers: dict[str, Answers] = {s: [] for s in work.sides if shards or "sharded" not in s}
+    env = os.environ | {
+        "BENCHMARK_CORES": str(machine.count_cores()),
+        "JAX_ENABLE_COMPILATION_CACHE": "false",
+        "PYTHONWARNINGS": "ignore",  # Rejax's older gymnax draws many.
+    }
     with contextlib.ExitStack() as stack:
         processes: dict[str, subprocess.Popen[str]] = {}
-        for seed in range(repeats):
-            for side in sides:
+        began = math.inf
+        for seed in range(10 * repeats):
+            if seed >= repeats and time.perf_counter() > began + _LEAST_SECONDS:
+                break
+            for side, own in answers.items():
                 if side not in processes:  # Started in turn, so that no two compile at once.
-                    python = peer or rejax_python() if "rejax" in side else sys.executable
-                    processes[side] = stack.enter_context(
-                        subprocess.Popen(
-                            [str(python), "-m", "benchmarks.side", side, name, str(agents)],
-                            stdin=subprocess.PIPE,
-                            stdout=subprocess.PIPE,
-                            text=True,
-                            cwd=ROOT,
-                            env=os.environ | settings,
-                        )
+                    pipes: Any = dict(stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
+                    process = subprocess.Popen(
+                        side_command(side, work, peer), cwd=ROOT, env=env, **pipes
                     )
-                answers[side].append(_ask(processes[side], side, seed))
+                    processes[side] = stack.enter_context(process)
+                own.append(_ask(processes[side], side, seed))
+            began = min(began, time.perf_counter())
     return answers
 
 
@@ -75,23 +85,23 @@ def _ask(process: "subprocess.Popen[str]", side: str, seed: int) -> dict[str, fl
     return json.loads(process.stdout.readline() or sys.exit(f"The {side} side failed."))
 
 
-def report(name: str, agents: int, answers: dict[str, Answers]) -> None:
-    rate, unit = (
-        ("solved_per_second", "solved") if name == "solve" else ("steps_per_second", "steps")
-    )
-    ours = statistics.median(answer[rate] for answer in answers["jaxrl"])
+def report(work: Workload, answers: dict[str, Answers]) -> None:
+    solves = work.name == "solve"
+    rate, unit = ("solved_per_second", " solved") if solves else ("steps_per_second", "")
+    ours = statistics.median(answer[rate] for answer in answers[work.sides[0]])
     for side, runs in answers.items():
-        rates = [run[rate] for run in runs]
+        rates, first = [run[rate] for run in runs], side == work.sides[0]
         median = statistics.median(rates)
         outcome = f"{statistics.mean(run['return'] for run in runs):.1f}"
-        if name == "solve":
+        if solves:
             outcome += f", {statistics.mean(run['solved'] for run in runs):.1%} solved"
         cells = [
-            f"{name}, {agents:,}",
+            work.name * first,
+            f"{work.agents:,}" * first,
             side,
-            f"{_short(median)} {unit}",
+            f"{_short(median)}{unit}",
             f"{_short(min(rates))} to {_short(max(rates))}",
-            "" if side == "jaxrl" else f"**{ours / median:.2f}×**",
+            "" if first else f"**{ours / median:.2f}×**",
             outcome,
             f"{runs[0]['compile_seconds']:.1f} s",
             f"{runs[-1]['peak_bytes'] / 1e9:.2f} GB",
@@ -118,18 +128,22 @@ def describe_machine() -> str:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", nargs="+", choices=WORKLOADS, default=list(WORKLOADS))
+    parser.add_argument("set", nargs="?", choices=SETS, default="reference")
+    parser.add_argument("--only", nargs="+", default=[""], help="the starts of workloads' names")
     parser.add_argument("--agents", nargs="+", type=int, help="instead of each workload's own")
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--rejax-python", help="a Python that has Rejax, in place of installing it")
     args = parser.parse_args()
     os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"  # The sides share any GPU.
-    print(f"{describe_machine()}. Medians of {args.repeats} interleaved runs.\n")
-    print("| Work, agents | Side | Per second | Range | jaxrl's lead | Return | Compile | Memory |")
-    print("|---|---|---|---|---|---|---|---|")
-    for name in args.only:
-        for agents in args.agents or WORKLOADS[name].agents:
-            report(name, agents, measure(name, agents, args.repeats, args.rejax_python))
+    print(f"{describe_machine()}. Medians of at least {args.repeats} interleaved runs.\n")
+    print("| Work | Agents | Side | Steps/s | Range | Lead | Return | Compile | Memory |")
+    print("|---|---|---|---|---|---|---|---|---|")
+    chosen = [work for work in SETS[args.set] if work.name.startswith(tuple(args.only))]
+    if args.agents:
+        named = {work.name: work for work in chosen}.values()
+        chosen = [work._replace(agents=agents) for work in named for agents in args.agents]
+    for work in chosen:
+        report(work, measure(work, args.repeats, args.rejax_python))
 
 
 if __name__ == "__main__":

@@ -1,17 +1,21 @@
-"""One side of a comparison, in its own process: `python -m benchmarks.side SIDE WORKLOAD AGENTS`.
+"""One side of a comparison, in its own process: `python -m benchmarks.side SIDE JSON`.
 
-For each seed on standard input it trains a population, and answers with a line of JSON.
+The JSON is a `Workload`. For each seed on standard input it trains a population, and answers
+with a line of JSON.
 """
 
 import importlib
 import json
 import resource
 import sys
+import time
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 
-from benchmarks.workloads import SOLVED_RETURN, WORKLOADS
+from benchmarks.workloads import SOLVED_RETURN, Workload
 
 
 class Timing(NamedTuple):
@@ -21,10 +25,16 @@ class Timing(NamedTuple):
     returns: Any  # Each agent's mean greedy return.
 
 
+def timed(function: Callable[..., Any], *args: Any) -> tuple[Any, float]:
+    """Return what a call gives, and the seconds until that was ready."""
+    began = time.perf_counter()
+    return jax.block_until_ready(function(*args)), time.perf_counter() - began
+
+
 def main() -> None:
-    side, name, agents = sys.argv[1:]
+    side, work = sys.argv[1], Workload(*json.loads(sys.argv[2]))
     module = importlib.import_module(f"benchmarks.sides.{side.partition('-')[0]}_side")
-    train = module.prepare(side, name, WORKLOADS[name], int(agents))
+    train = module.prepare(side, work)
     for line in sys.stdin:
         timing = train(int(line))
         returns = np.ravel(timing.returns)

@@ -4,63 +4,143 @@ from typing import Any, NamedTuple
 
 
 class Workload(NamedTuple):
+    name: str
     algorithm: str
     env: str
     total_steps: int
     settings: dict[str, Any]
-    agents: tuple[int, ...]
-    baselines: tuple[str, ...] = ("rejax", "rejax-sharded")
+    agents: int
+    # The first is the one whose lead is shown. Plain "jaxrl" is `run`.
+    sides: tuple[str, ...] = ("jaxrl", "rejax")
+
+    def but(
+        self, agents: int, *sides: str, env: str = "", steps: int = 0, **changes: Any
+    ) -> "Workload":
+        """Return a variant, whose name says how it differs."""
+        notes = [env, *(f"{name} {show(value)}" for name, value in changes.items())]
+        return self._replace(
+            name=", ".join(filter(None, [self.name, *notes])),
+            env=env or self.env,
+            total_steps=steps or self.total_steps,
+            settings=self.settings | changes,
+            agents=agents,
+            sides=sides or self.sides,
+        )
 
 
-_PLAIN = dict(normalize_observations=False, normalize_rewards=False, anneal_learning_rate=False)
-_PPO = dict(
-    _PLAIN,
-    num_envs=4,
-    num_steps=128,
-    num_epochs=4,
-    num_minibatches=4,
+def show(value: Any) -> str:
+    return "-".join(map(str, value)) if isinstance(value, tuple) else str(value)
+
+
+_NET = dict(
     hidden_sizes=(64, 64),
-    activation="tanh",
     learning_rate=1e-3,
-    max_grad_norm=0.5,
+    normalize_observations=False,
+    normalize_rewards=False,
+    anneal_learning_rate=False,
 )
-_DQN = dict(
-    _PLAIN,
+_ROLLOUT = dict(_NET, num_envs=4, num_steps=128, activation="tanh", max_grad_norm=0.5)
+_EPOCHS = dict(num_epochs=4, num_minibatches=4)
+_EPSILON = dict(epsilon_end=0.05, exploration_fraction=0.2)
+_REPLAY = dict(
+    _NET,
     num_envs=10,
     num_steps=1,
     num_updates=1,
     batch_size=128,
     buffer_size=10_000,
     learning_starts=1_000,
-    target_period=500,
-    hidden_sizes=(64, 64),
     activation="relu",
-    learning_rate=1e-3,
     max_grad_norm=10.0,
-    double=True,
-    epsilon_end=0.05,
-    exploration_fraction=0.2,
+)
+_DQN = dict(_REPLAY, **_EPSILON, target_period=500, double=True)
+_PQN = dict(
+    _NET, **_EPSILON, **_EPOCHS, num_envs=32, num_steps=16, max_grad_norm=10.0, td_lambda=0.65
 )
 # Rejax tuned for wall time to a solved agent. In this workload alone, jaxrl runs its own preset.
-_SOLVE = dict(
-    _PPO,
+_SOLVE = _ROLLOUT | dict(
     num_envs=16,
     num_steps=32,
     num_epochs=2,
+    num_minibatches=4,
     hidden_sizes=(16, 16),
     learning_rate=1e-2,
     anneal_learning_rate=True,
     normalize_rewards=True,
 )
-_TABULAR = dict(learning_rate=0.5, gamma=0.99, epsilon_end=0.05, exploration_fraction=0.2)
-_PIXELS = dict(_DQN, batch_size=32, hidden_sizes=(128,))
+_TABLE = dict(_EPSILON, learning_rate=0.5, gamma=0.99)
+_SHARDED = "jaxrl", "rejax", "rejax-sharded"
+_VMAP, _PARALLEL, _COMMAND = (("jaxrl-" + way, "rejax") for way in ("vmap", "parallel", "command"))
+_NO_PEER = "jaxrl", "jaxrl-vmap"
 
-WORKLOADS = {
-    "ppo": Workload("ppo", "CartPole-v1", 10_240, _PPO, (1, 256, 1024)),
-    "dqn": Workload("dqn", "CartPole-v1", 20_000, _DQN, (1, 256)),
-    "solve": Workload("ppo", "CartPole-v1", 65_536, _SOLVE, (256,)),
-    "tabular": Workload("q-learning", "Maze", 10_000, _TABULAR, (4096,), ("plain",)),
-    "pixels": Workload("dqn", "Breakout-MinAtar", 3_000, _PIXELS, (16,), ("plain",)),
-}
+PPO = Workload("ppo", "ppo", "CartPole-v1", 10_240, _ROLLOUT | _EPOCHS, 1)
+DQN = Workload("dqn", "dqn", "CartPole-v1", 20_000, _DQN, 1)
+SAC = Workload("sac", "sac", "Pendulum-v1", 10_000, dict(_REPLAY, target_rate=0.01), 64)
+TD3 = SAC._replace(name="td3", algorithm="td3")
+PQN = Workload("pqn", "pqn", "CartPole-v1", 20_480, _PQN, 64)
+TABULAR = Workload("tabular", "q-learning", "Maze", 10_000, _TABLE, 4096, ("jaxrl", "plain"))
+PIXELS = Workload(
+    "pixels",
+    "dqn",
+    "Breakout-MinAtar",
+    3_000,
+    _DQN | dict(batch_size=32, hidden_sizes=(128,)),
+    16,
+    ("jaxrl", "plain"),
+)
+
+REFERENCE = [
+    PPO,
+    PPO.but(1024, *_SHARDED),
+    DQN,
+    DQN.but(256, *_SHARDED),
+    SAC,
+    TD3,
+    PQN,
+    Workload("solve", "ppo", "CartPole-v1", 65_536, _SOLVE, 256, _SHARDED),
+    TABULAR,
+    PIXELS,
+]
+
+
+def _no_peer(algorithm: str, env: str, steps: int, agents: int, **settings: Any) -> Workload:
+    return Workload(algorithm, algorithm, env, steps, settings, agents, _NO_PEER)
+
+
+# A sample of every algorithm, interface, population and shape. Nothing was tuned on these tasks.
+WIDE = [
+    PPO.but(1, *_VMAP, steps=102_400),
+    PPO.but(16, *_VMAP, steps=20_480),
+    PPO.but(256, *_VMAP, steps=2_048),
+    PPO.but(4096, *_PARALLEL, steps=512, hidden_sizes=(16, 16)),
+    PPO.but(16, *_COMMAND, env="Acrobot-v1", steps=5_120, hidden_sizes=(256, 256)),
+    PPO.but(1, env="Reacher-misc", steps=327_680, num_envs=1024, num_steps=16),
+    PPO.but(1, *_VMAP, steps=20_480, hidden_sizes=(256, 256)),
+    PPO.but(256, env="PointRobot-misc", steps=2_048, num_envs=1),
+    DQN.but(1, *_VMAP),
+    DQN.but(16, *_VMAP, env="Catch-bsuite", steps=5_000, hidden_sizes=(256, 256)),
+    DQN.but(4096, *_COMMAND, env="MountainCar-v0", steps=1_500, hidden_sizes=(16, 16)),
+    DQN.but(256, *_PARALLEL, steps=51_200, num_envs=1024),
+    SAC.but(1, *_VMAP, steps=3_000, num_envs=1),
+    SAC.but(16, *_PARALLEL, env="Reacher-misc", steps=2_000, hidden_sizes=(256, 256)),
+    TD3.but(1, *_COMMAND, steps=5_000, hidden_sizes=(256, 256)),
+    TD3.but(256, *_VMAP, env="MountainCarContinuous-v0", steps=3_000, hidden_sizes=(16, 16)),
+    PQN.but(1, *_VMAP, steps=327_680, num_envs=1024),
+    PQN.but(16, *_VMAP, env="Acrobot-v1"),
+    PQN.but(4096, steps=1_024, hidden_sizes=(16, 16)),
+    PIXELS.but(1, "jaxrl-vmap", "plain", env="Asterix-MinAtar", steps=10_000),
+    TABULAR.but(1, "jaxrl-vmap", "plain", steps=1_000_000),
+    TABULAR.but(256, "jaxrl-parallel", "plain", steps=100_000),
+    _no_peer("ppo", "Freeway-MinAtar", 4_096, 16),
+    _no_peer("trpo", "Acrobot-v1", 20_480, 16),
+    _no_peer("actor-critic", "Pendulum-v1", 5_120, 256),
+    _no_peer("reinforce", "Catch-bsuite", 10_240, 16),
+    _no_peer("sarsa", "WindyGridworld", 5_000, 4096),
+    _no_peer("double-q-learning", "FrozenLake-misc", 20_000, 256),
+    _no_peer("monte-carlo-control", "CliffWalking", 100_000, 16),
+    _no_peer("monte-carlo-prediction", "RandomWalk", 20_000, 256),
+    _no_peer("td-prediction", "Gridworld", 5_000, 4096),
+]
+SETS = {"reference": REFERENCE, "wide": WIDE}
 EVAL_EPISODES = 32
 SOLVED_RETURN = 475

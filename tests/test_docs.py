@@ -12,7 +12,7 @@ from jaxrl.algorithms import ALGORITHMS
 from jaxrl.core.settings import fields_of
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 EXAMPLES = sorted(set((ROOT / "examples").glob("*.py")) - {ROOT / "examples/common.py"})
 BLOCK = re.compile(r"^```(\w+)(?: title=(\S+))?\n(.*?)^```", re.DOTALL | re.MULTILINE)
 
@@ -20,7 +20,9 @@ BLOCK = re.compile(r"^```(\w+)(?: title=(\S+))?\n(.*?)^```", re.DOTALL | re.MULT
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_examples_run_and_links_lead_somewhere(page, cli, monkeypatch):
     """Blocks run in order, in one folder. One with a title is a file, and is saved."""
-    monkeypatch.setattr(sys, "path", sys.path.copy())
+    monkeypatch.setattr(sys, "path", [str(Path.cwd()), *sys.path])
+    if page.name == "export.md":
+        pytest.importorskip("jax2onnx")
     text, names = page.read_text(), {"__name__": __name__}
     for language, title, code in BLOCK.findall(text):
         if title:

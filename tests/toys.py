@@ -144,7 +144,7 @@ class Body(NamedTuple):
 
 
 class Parts(Bandit):
-    """Three bits show in an image, a vector and a discrete value. Naming their majority pays 1."""
+    """Three bits show in an image, a vector and a discrete value. They pay 1, 2 and 4."""
 
     def observation_space(self, params):
         return spaces.Dict({"body": spaces.Dict({"gear": spaces.Discrete(3)})})
@@ -157,7 +157,7 @@ class Parts(Bandit):
         return {"image": image, "body": Body(jnp.array([100.0 * state.x[1], 7.0]), 2 * state.x[2])}
 
     def pay(self, state, action, params):
-        return action == (state.x.sum() >= 2)
+        return state.x @ jnp.array([1, 2, 4])
 
 
 class Lock(Constant):

@@ -14,21 +14,19 @@ import jax.numpy as jnp
 import optax
 
 import jaxrl
-from benchmarks.side import Timing
+from benchmarks.side import Timing, timed
 from benchmarks.workloads import EVAL_EPISODES, Workload
 
 
-def prepare(side: str, name: str, work: Workload, agents: int) -> Callable[[int], Timing]:
+def prepare(side: str, work: Workload) -> Callable[[int], Timing]:
     learn, score = (_dqn if work.algorithm == "dqn" else _q_learning)(work)
-    began = time.perf_counter()
+    began, agents = time.perf_counter(), work.agents
     compiled = jax.jit(jax.vmap(learn)).lower(jax.random.split(jax.random.key(0), agents)).compile()
     compile_seconds, scores = time.perf_counter() - began, jax.jit(jax.vmap(score))
 
     def train(seed: int) -> Timing:
         keys = jax.block_until_ready(jax.random.split(jax.random.key(seed), agents))
-        began = time.perf_counter()
-        learned = jax.block_until_ready(compiled(keys))
-        seconds = time.perf_counter() - began
+        learned, seconds = timed(compiled, keys)
         return Timing(compile_seconds, seconds, work.total_steps, scores(learned))
 
     return train

@@ -10,11 +10,22 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from benchmarks.side import Timing
+from benchmarks.side import Timing, timed
 from benchmarks.workloads import EVAL_EPISODES, Workload
 
+# Rejax's names for settings that it has, where they differ from jaxrl's.
+_NAMES = {
+    "num_updates": "num_epochs",
+    "learning_starts": "fill_buffer",
+    "target_period": "target_update_freq",
+    "double": "ddqn",
+    "epsilon_end": "eps_end",
+}
+_SET_APART = "hidden_sizes", "activation", "anneal_learning_rate", "target_rate"
 
-def prepare(side: str, name: str, work: Workload, agents: int) -> Callable[[int], Timing]:
+
+def prepare(side: str, work: Workload) -> Callable[[int], Timing]:
+    agents = work.agents
     shape: tuple[int, ...] = (agents,)
     if side == "rejax-sharded":
         jax.config.update("jax_num_cpu_devices", int(os.environ["BENCHMARK_CORES"]))
@@ -24,10 +35,11 @@ def prepare(side: str, name: str, work: Workload, agents: int) -> Callable[[int]
 
     def one(key: jax.Array) -> Any:
         state, _ = algo.train(key)
-        return (state.actor_ts if work.algorithm == "ppo" else state.q_ts).params
+        return (state.actor_ts if hasattr(algo, "actor") else state.q_ts).params
 
     def keys(seed: int) -> jax.Array:
-        return jax.random.split(jax.random.PRNGKey(seed), agents).reshape(*shape, 2)
+        raw = jax.random.split(jax.random.PRNGKey(seed), agents)
+        return jax.block_until_ready(raw.reshape(*shape, 2))
 
     # A lone agent is faster without vmap, and that is how Rejax's users run one.
     many = jax.vmap(one) if agents > 1 else lambda keys: one(keys[0])
@@ -37,10 +49,7 @@ def prepare(side: str, name: str, work: Workload, agents: int) -> Callable[[int]
     score = jax.jit(jax.vmap(lambda params, key: _score(algo, work, params, key)))
 
     def train(seed: int) -> Timing:
-        inputs = jax.block_until_ready(keys(seed))
-        began = time.perf_counter()
-        params = jax.block_until_ready(compiled(inputs))
-        seconds = time.perf_counter() - began
+        params, seconds = timed(compiled, keys(seed))
         axes = len(shape) if agents > 1 else 0
         params = jax.tree.map(lambda x: x.reshape(agents, *x.shape[axes:]), jax.device_get(params))
         returns = score(params, jax.random.split(jax.random.PRNGKey(seed + 1_000_000), agents))
@@ -52,47 +61,36 @@ def prepare(side: str, name: str, work: Workload, agents: int) -> Callable[[int]
 def _create(work: Workload) -> Any:
     import rejax
 
-    s = work.settings
-    common = dict(
-        env=work.env,
-        total_timesteps=work.total_steps,
-        eval_freq=work.total_steps,
-        skip_initial_evaluation=True,
-        **{name: s[name] for name in ("num_envs", "learning_rate", "max_grad_norm")},
-        **{name: s[name] for name in ("normalize_observations", "normalize_rewards")},
+    s, steps = work.settings, work.total_steps
+    config = {_NAMES.get(name, name): value for name, value in s.items() if name not in _SET_APART}
+    if "buffer_size" in s:
+        del config["num_steps"]  # It is always 1.
+        config["polyak"] = 1 - s.get("target_rate", 1.0)
+    if s["anneal_learning_rate"]:
+        updates = steps // (s["num_envs"] * s["num_steps"]) * s["num_epochs"] * s["num_minibatches"]
+        config["learning_rate"] = optax.linear_schedule(s["learning_rate"], 0, updates)
+    for role in {"td3": ("actor", "critic"), "pqn": ()}.get(work.algorithm, ("agent",)):
+        config[f"{role}_kwargs"] = {"activation": s["activation"]}
+    algo = rejax.get_algo(work.algorithm).create(
+        env=work.env, total_timesteps=steps, eval_freq=steps, skip_initial_evaluation=True, **config
     )
-    if work.algorithm == "ppo":
-        if s["anneal_learning_rate"]:
-            iterations = work.total_steps // (s["num_envs"] * s["num_steps"])
-            updates = iterations * s["num_epochs"] * s["num_minibatches"]
-            common["learning_rate"] = optax.linear_schedule(s["learning_rate"], 0, updates)
-        algo = rejax.PPO.create(
-            agent_kwargs={"activation": s["activation"], "hidden_layer_sizes": s["hidden_sizes"]},
-            **{name: s[name] for name in ("num_steps", "num_epochs", "num_minibatches")},
-            **common,
-        )
-    else:
-        algo = rejax.DQN.create(
-            agent_kwargs={"activation": s["activation"]},  # Its Q-network is always 64-64.
-            num_epochs=s["num_updates"],
-            fill_buffer=s["learning_starts"],
-            target_update_freq=s["target_period"],
-            polyak=0.0,
-            ddqn=s["double"],
-            eps_end=s["epsilon_end"],
-            **{name: s[name] for name in ("buffer_size", "batch_size", "exploration_fraction")},
-            **common,
-        )
-    return algo.replace(eval_callback=lambda *_: None)
+    # Some of its networks have a fixed size, so all are resized here.
+    roles = ("actor", "critic") if hasattr(algo, "actor") else ("agent",)
+    sized = {r: getattr(algo, r).clone(hidden_layer_sizes=tuple(s["hidden_sizes"])) for r in roles}
+    return algo.replace(eval_callback=lambda *_: None, **sized)
 
 
 def _score(algo: Any, work: Workload, params: Any, key: jax.Array) -> jax.Array:
-    """Return the mean return of the greedy policy. Rejax's own `make_act` samples."""
+    """Return the greedy policy's mean return. SAC's is sampled, as Rejax has no other."""
     from rejax.evaluate import evaluate
 
-    def act(obs: jax.Array, _: jax.Array) -> jax.Array:
+    def act(obs: jax.Array, key: jax.Array) -> jax.Array:
         if work.algorithm == "ppo":
             return algo.actor.apply(params, obs[None], method="_action_dist").mode()[0]
+        if work.algorithm == "sac":
+            return algo.actor.apply(params, obs[None], key, method="act")[0]
+        if work.algorithm == "td3":
+            return algo.actor.apply(params, obs[None])[0]
         return jnp.argmax(algo.agent.apply(params, obs[None])[0])
 
     limit = algo.env_params.max_steps_in_episode

@@ -65,23 +65,24 @@ class MultiDiscrete(struct.PyTreeNode):
     def __str__(self) -> str:
         return f"MultiDiscrete{self.sizes}"
 
-    def to_index(self, action: Array) -> Array:
-        """Return the number of a combination. The last choice changes fastest."""
-        return (action * self._strides).sum(-1)
-
     def from_index(self, index: Array) -> Array:
-        return index[..., None] // self._strides % np.array(self.sizes, np.int32)
+        """Return the combination with a number. The last choice changes fastest."""
+        choices: list[Array] = []
+        for size in reversed(self.sizes):
+            rest = jax.lax.div(index, np.int32(size))  # With `%`, it could not be exported to ONNX.
+            choices.insert(0, index - size * rest)
+            index = rest
+        return jnp.stack(choices, -1)
 
     def joint_mask(self, mask: Array) -> Array:
         """Return which combinations a mask allows."""
         if self.joint:
             return mask
-        choices = self.from_index(np.arange(self.combinations.n))  # type: ignore[arg-type]
-        return mask[..., np.arange(len(self.sizes)), choices].all(-1)
-
-    @property
-    def _strides(self) -> np.ndarray:
-        return np.cumprod((*self.sizes[1:], 1)[::-1])[::-1].astype(np.int32)
+        allowed = mask[..., 0, : self.sizes[0]]
+        for choice, size in enumerate(self.sizes[1:], 1):
+            pairs = allowed[..., None] & mask[..., choice, None, :size]
+            allowed = pairs.reshape(*mask.shape[:-2], -1)
+        return allowed
 
 
 class Box(struct.PyTreeNode):

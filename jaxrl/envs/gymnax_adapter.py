@@ -14,6 +14,7 @@ from jaxrl.core.errors import JaxrlError, unknown
 from jaxrl.core.protocols import Environment, Outcome
 from jaxrl.core.spaces import Box, Spec
 from jaxrl.core.tracing import env_digest, leaves_read
+from jaxrl.envs.gymnax_import import import_gymnax
 from jaxrl.envs.gymnax_layout import Layout, Source, raw_reset, raw_step, trace_layout
 from jaxrl.envs.table import MAX_TIME_LIMIT
 
@@ -153,14 +154,6 @@ class GymnaxEnv(Environment):
         leaves, structure = jax.tree.flatten(self.leaves)
         shapes = tuple(jax.ShapeDtypeStruct(jnp.shape(x), jnp.result_type(x)) for x in leaves)
         return trace_layout(self.source, self.statics, structure, shapes)
-
-
-def import_gymnax() -> Any:
-    # Importing gymnax is slow and starts the backend. The first use may be inside a trace.
-    with jax.ensure_compile_time_eval():
-        import gymnax
-
-    return gymnax
 
 
 def constructor_options(cls: type) -> list[str]:

@@ -15,8 +15,8 @@ from jaxrl.envs.gymnax_adapter import (
     checked_param,
     constructor_options,
     hashable,
-    import_gymnax,
 )
+from jaxrl.envs.gymnax_import import import_gymnax
 from jaxrl.envs.gymnax_layout import Source, overrides
 from jaxrl.envs.suites import suite_of
 from jaxrl.envs.table import MAX_TIME_LIMIT

@@ -24,6 +24,7 @@ from jaxrl.core.spaces import (
     split_mask,
 )
 from jaxrl.core.trees import same_structure
+from jaxrl.envs.gymnax_import import import_gymnax
 from jaxrl.envs.gymnax_spaces import action_space, declared_observations, observation_space
 
 
@@ -93,7 +94,7 @@ def trace_layout(source: Source, statics: Any, structure: Any, shapes: Any) -> L
     def episode(key: Array, leaves: Any) -> Any:
         params = params_class(**dict(statics), **structure.unflatten(leaves))
         first = raw_reset(env, key, params)
-        spaces[:] = action_space(env, params), declared_observations(env, params)
+        spaces[:] = action_space(env, params), declared_observations(env, params, first[1])
         action = jnp.zeros(spaces[0].shape, spaces[0].dtype)
         state = jax.tree.map(jnp.asarray, first[0])
         return first, raw_step(env, jax.random.clone(key), state, action, params)
@@ -126,9 +127,8 @@ def trace_layout(source: Source, statics: Any, structure: Any, shapes: Any) -> L
 
 
 def overrides(env: Any, method: str) -> bool:
-    from gymnax.environments.environment import Environment
-
-    return getattr(type(env), method, None) is not getattr(Environment, method)
+    base = import_gymnax().environments.environment.Environment
+    return getattr(type(env), method, None) is not getattr(base, method)
 
 
 def _as_dtype(leaf: Any, dtype: Any) -> Array:

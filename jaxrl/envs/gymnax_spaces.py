@@ -36,7 +36,7 @@ def action_space(env: Any, params: Any) -> Space:
     )
 
 
-def declared_observations(env: Any, params: Any) -> Any:
+def declared_observations(env: Any, params: Any, obs: Any) -> Any:
     """Return how many values each discrete part takes, as a number or a dict of such."""
 
     def counts(space: Any) -> Any:
@@ -46,6 +46,8 @@ def declared_observations(env: Any, params: Any) -> Any:
         named = parts.items() if hasattr(parts, "items") else enumerate(parts)
         return {name: counts(part) for name, part in named}
 
+    if not any(jnp.size(leaf) == 1 for leaf in jax.tree.leaves(obs)):
+        return 0  # Some of gymnax's own declarations fail, so they are read only if they matter.
     try:
         return counts(env.observation_space(params))
     except (NotImplementedError, AttributeError):

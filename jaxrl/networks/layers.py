@@ -75,7 +75,7 @@ class GRU(nn.Module):
             return (keep * memory + (1 - keep) * new,) * 2
 
         seen = Linear(3 * size, 1.0, name="inputs")(x)  # For all steps in one product.
-        if len(x) == batch:
+        if x.shape[0] == batch:
             return step(memory, (seen, starts))[0]
         sequence = seen.reshape(-1, batch, 3 * size), starts.reshape(-1, batch)
         return jax.lax.scan(step, memory, sequence)[1].reshape(-1, size)

@@ -1,12 +1,22 @@
-"""A matrix product whose weight gradient is quick on a CPU."""
+"""A matrix product that is quick on a CPU at the small sizes that agents have."""
 
 import jax
 from jax import Array
 
+# Up to this many multiplications, a fused loop is done before a library's kernel has started.
+_TINY = 4096
 
-@jax.custom_vjp
+
 def matmul(inputs: Array, weights: Array) -> Array:
     """Return `inputs @ weights`, for [batch, m] and [m, n]."""
+    batch = inputs.shape[0]  # It is a symbol while a policy is exported.
+    if isinstance(batch, int) and batch <= 16 and batch * weights.size <= _TINY:
+        return (inputs[:, :, None] * weights).sum(1)
+    return _product(inputs, weights)
+
+
+@jax.custom_vjp
+def _product(inputs: Array, weights: Array) -> Array:
     return inputs @ weights
 
 
@@ -32,4 +42,4 @@ def _transposed_first(inputs: Array, grads: Array) -> Array:
     return barrier(inputs.T) @ grads
 
 
-matmul.defvjp(_forward, _backward)
+_product.defvjp(_forward, _backward)

@@ -55,7 +55,7 @@ def parallel(function: Callable[..., T]) -> Callable[..., T]:
         dealt = (machine.deal(trees.take(hosted, row), devices) for row in rows)
         inputs = [trees.with_keys(row, shapes) for row in dealt]
         compiled = tiled.lower(inputs[0]).compile()
-        results = list(in_threads(compiled, inputs, machine.count_workers()))
+        results = in_threads(compiled, inputs, machine.count_workers())
         return trees.with_keys(jax.device_put(join_rows(results, agents)), results[0])
 
     return mapped

@@ -6,7 +6,7 @@ so it stays in cache, and each core works on tiles of its own. A row is a tile f
 """
 
 import math
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
@@ -52,10 +52,16 @@ def join_rows(rows: list[T], agents: int) -> T:
     return trees.take(trees.concatenate(list(map(trees.to_host, rows))), slice(agents))
 
 
-def in_threads(function: Callable[[Any], T], items: Iterable[Any], workers: int) -> Iterator[T]:
-    """Yield `function(item)` for each item, in order."""
+def in_threads(function: Callable[[Any], T], items: Sequence[Any], workers: int) -> list[T]:
+    """Return `function(item)` for each item, in order."""
+
+    def call(item: Any) -> T:
+        return jax.block_until_ready(function(item))
+
+    if min(workers, len(items)) < 2:
+        return list(map(call, items))
     with ThreadPoolExecutor(workers) as pool:
-        yield from pool.map(lambda item: jax.block_until_ready(function(item)), items)
+        return list(pool.map(call, items))
 
 
 def _divide_up(a: int, b: int) -> int:

@@ -53,7 +53,7 @@ class Wave:
             span = machine.deal(first, self.plan.devices), np.uint32(target)
             return self.plan.programs.advance(self.states[row], self.loop, self.tickets[row], *span)
 
-        self.states = list(in_threads(advance, range(len(self.states)), self.plan.workers))
+        self.states = in_threads(advance, range(len(self.states)), self.plan.workers)
 
     def score(self) -> Arrays | None:
         """Return the agents, finished and evaluated, or None if a stop came first."""
@@ -62,7 +62,7 @@ class Wave:
             inputs = self.states[row], self.loop, self.tickets[row]
             return None if self.stop.signal else self.plan.programs.score(*inputs)
 
-        rows = list(in_threads(score, range(len(self.states)), self.plan.workers))
+        rows = in_threads(score, range(len(self.states)), self.plan.workers)
         if not all(rows):
             return None
         return named("finished", join_rows(rows, self.agents)) if rows else {}

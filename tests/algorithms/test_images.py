@@ -38,7 +38,7 @@ def test_patches_times_a_matrix_is_a_convolution(size, stride):
     np.testing.assert_allclose(ours, conv.apply(params, images), atol=1e-5)
 
 
-@pytest.mark.parametrize("shape", [(128, 64, 2), (8, 5, 7)])
+@pytest.mark.parametrize("shape", [(128, 64, 2), (32, 5, 7), (8, 5, 7)])
 def test_matmul_has_the_usual_gradient(shape):
     x, w = jax.random.normal(KEY, shape[:2]), jax.random.normal(KEY, shape[1:])
     ours, usual = (

@@ -31,6 +31,14 @@ def test_share_solved(algorithm, env, seeds, share):
     assert run_preset(algorithm, env, seeds).solved.mean() >= share
 
 
+@pytest.mark.parametrize(
+    "algorithm, env, least",
+    [("sac", "Pendulum-v1", -175), ("td3", "Pendulum-v1", -175), ("pqn", "CartPole-v1", 475)],
+)
+def test_interquartile_mean(algorithm, env, least):
+    assert jaxrl.stats.iqm(run_preset(algorithm, env, 16).returns) >= least
+
+
 def test_ppo_solves_cartpole_here_and_in_gymnasium(tmp_path):
     assert run_preset("ppo", "CartPole-v1", 128, out=tmp_path).solved.mean() >= 0.9
     result, env, lengths = jaxrl.load(tmp_path), gymnasium.make("CartPole-v1"), []

@@ -11,7 +11,16 @@ from hypothesis import strategies as st
 import jaxrl
 from jaxrl.core.masks import standard_mask
 from tests import toys
-from tests.helpers import CONTINUOUS_ONLY, DEEP, assert_same_bits, small, task, watch
+from tests.helpers import (
+    CONTINUOUS_ONLY,
+    DEEP,
+    assert_same_bits,
+    small,
+    task,
+    train_many,
+    values_at,
+    watch,
+)
 
 KEY = jax.random.key(0)
 DISCRETE = [name for name in DEEP if name not in CONTINUOUS_ONLY]
@@ -20,8 +29,10 @@ DISCRETE = [name for name in DEEP if name not in CONTINUOUS_ONLY]
 @pytest.mark.parametrize("name", DEEP)
 def test_every_part_of_an_observation_is_used(name):
     algo = small(name, hidden_sizes=(16,), learning_rate=0.005, activation="tanh")
-    result = jaxrl.run(algo, task(name, toys.Parts()), 24_000, num_seeds=4, eval_episodes=128)
-    assert result.returns.mean() > 0.9  # A policy that misses one part gets 0.75 at most.
+    bits = np.array(list(np.ndindex(2, 2, 2)))
+    obs = jax.vmap(lambda x: toys.Parts().see(toys.State(0, x)))(bits)
+    trained = train_many(algo, task(name, toys.Parts()), 12_000, seeds=4)
+    np.testing.assert_allclose(values_at(trained, obs), [bits @ [1, 2, 4]] * 4, atol=0.2)
 
 
 def test_a_policy_takes_parts_in_the_environments_own_form(tmp_path):

@@ -115,7 +115,7 @@ MISTAKES = {
     "solve runs/absent": "not a run folder",
     "train sarsa --env CartPole-v1": "needs discrete observations",
     "train sarsa --env Maze --env-param slip=2": "slip must be between 0 and 1",
-    "train dqn --env Maze --env-param frame_stack=4": "needs array observations",
+    "train dqn --env Maze --env-param frame_stack=4": "needs one array",
     "train actor-critic --signal adv": "Did you mean advantage",
     "train ppo --max-memory 4": "Lower",
     "train ppo --max-memory much": "size such as 4GB",

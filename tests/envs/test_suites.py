@@ -37,13 +37,13 @@ def test_a_missing_extra_gets_its_install_command(suite, module, monkeypatch):
 def test_brax_steps_as_its_own_and_tells_a_fall_from_the_time_limit():
     theirs = pytest.importorskip("brax.envs").get_environment("inverted_pendulum")
     ours = played(
-        jaxrl.make("brax/inverted_pendulum", max_steps_in_episode=2), np.ones((8, 1), "f")
+        jaxrl.make("brax/inverted_pendulum", max_steps_in_episode=2), np.full((20, 1), 0.2, "f")
     )
 
     def step(state, action):
         return (theirs.step(state, action),) * 2
 
-    states = jax.jit(lambda: jax.lax.scan(step, theirs.reset(KEY), jnp.ones((8, 1)))[1])()
+    states = jax.jit(lambda: jax.lax.scan(step, theirs.reset(KEY), jnp.full((20, 1), 0.2))[1])()
     np.testing.assert_allclose(ours.obs, states.obs, atol=1e-4)
     assert ours.terminated.tolist() == (states.done == 1).tolist() and ours.terminated[-1]
     assert ours.truncated[:2].tolist() == [False, True] and not ours.terminated[1]
@@ -79,8 +79,7 @@ def test_no_masked_action_is_taken_in_jumanji(name):
     env = jaxrl.make(f"jumanji/{name}")
 
     def forbidden(state, batch, clock):
-        space, action = env.spec.action_space, batch.action
-        action = space.to_index(action) if name == "Tetris-v0" else action
+        action = batch.action @ jnp.array([10, 1]) if name == "Tetris-v0" else batch.action
         return (jaxrl.ops.pick(batch.obs.mask, action) == 0).sum()
 
     assert not watch(small("ppo"), env, 30, forbidden).any()
