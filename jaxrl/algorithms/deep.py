@@ -45,7 +45,7 @@ class DeepLearner(Learner):
             check_torso(self.network)
         if self.optimizer is not None:
             try:
-                _ = self._optimizer(1.0).init({})
+                self._optimizer(1.0)
             except Exception as error:
                 raise JaxrlError(
                     "optimizer must be an Optax optimiser, or a function from the learning rate to "
@@ -98,12 +98,9 @@ class DeepLearner(Learner):
     def state_fields(self, policy: Any) -> dict[str, Any]:
         """Return the fields that every new `DeepState` needs."""
         rewards = RewardScale.create(self.num_envs) if self.normalize_rewards else None
-        first_state = self._optimizer(self.learning_rate).init
-        optimizer_state = first_state(self._part(policy.params, None))
+        optimizer_state = self._first_optimizer_state(policy.params, None)
         if self.separate_parts:
-            own = {
-                part: first_state(self._part(policy.params, part)) for part in self.separate_parts
-            }
+            own = {p: self._first_optimizer_state(policy.params, p) for p in self.separate_parts}
             optimizer_state = own | {"rest": optimizer_state}
         return dict(policy=policy, optimizer_state=optimizer_state, rewards=rewards)
 
@@ -153,17 +150,25 @@ class DeepLearner(Learner):
             optimizer_state=held | {slot: after} if self.separate_parts else after,
         ), metrics
 
+    def _first_optimizer_state(self, params: dict[str, Any], part: str | None) -> Any:
+        weights, optimizer = self._part(params, part), self._optimizer(self.learning_rate)
+        if self.optimizer is not None:
+            try:
+                jax.eval_shape(lambda w: optimizer.update(w, optimizer.init(w), w), weights)
+            except Exception as error:
+                raise JaxrlError(
+                    f"optimizer must step from the gradients of {', '.join(sorted(weights))} "
+                    f"alone. It raised {error!r}."
+                ) from error
+        return optimizer.init(weights)
+
     def _part(self, params: dict[str, Any], part: str | None) -> dict[str, Any]:
-        return (
-            {part: params[part]}
-            if part
-            else {n: w for n, w in params.items() if n not in self.separate_parts}
-        )
+        names = [part] if part else params.keys() - set(self.separate_parts)
+        return {name: params[name] for name in names}
 
     def _optimizer(self, step_size: Any) -> optax.GradientTransformation:
         clip = optax.clip_by_global_norm(self.max_grad_norm)
         if self.optimizer is None:
             return optax.chain(clip, optax.scale_by_adam(eps=1e-5), optax.scale(-step_size))
-        return optax.chain(
-            clip, self.optimizer if self.ignored_fields else self.optimizer(step_size)
-        )
+        own = self.optimizer if self.ignored_fields else self.optimizer(step_size)
+        return optax.chain(clip, own)

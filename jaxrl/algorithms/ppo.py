@@ -51,7 +51,8 @@ class PPO(WithCritic, MaybeRecurrent):
         loss = functools.partial(self.loss, kl_coef=state.kl_coef)
         state, metrics = self.run_epochs(state, loss, samples, noise, clock)
         if self.objective == "kl-penalty":
-            kl = samples.old.kl(state.policy.distribution(samples.obs)).mean()
+            everything = self.select(samples, jnp.arange(self.shuffled_items))
+            kl = everything.old.kl(state.policy.distribution(everything.obs)).mean()
             metrics |= {"kl": kl, "kl_coef": state.kl_coef}
             state = state.replace(kl_coef=self.adapt(state.kl_coef, kl))
         # The normaliser moves last, so that the ratios above start at exactly 1.

@@ -36,6 +36,11 @@ class SAC(TwinCritics):
         policy = self.new_policy(key, spec, None, log_temperature=log_temperature)
         return ReplayState(**self.state_fields(policy))
 
+    def adopt(self, state: ReplayState, policy: TwinCriticPolicy) -> ReplayState:
+        """The temperature starts afresh, as schedules do."""
+        fresh = {"log_temperature": state.policy.params["log_temperature"]}
+        return super().adopt(state, policy.replace(params=policy.params | fresh))
+
     def learn(
         self, state: ReplayState, replay: ops.Replay, noise: Any, number: Array, clock: Clock
     ) -> tuple[ReplayState, list[Array]]:

@@ -64,7 +64,7 @@ class TwinCritics(OffPolicy):
     def act(
         self, state: ReplayState, memory: Array, obs: Any, noise: Array, clock: Clock
     ) -> tuple[Array, Array, Array]:
-        kept = self.noise_correlation
+        kept = jnp.where(memory == 0, 0, self.noise_correlation)  # An episode starts afresh.
         noise = kept * memory + jnp.sqrt(1 - kept**2) * noise
         # Until learning starts actions are uniform, which erf makes of a normal.
         uniform = jax.lax.erf(noise / math.sqrt(2))

@@ -1,17 +1,17 @@
 """Compare algorithms on environments, as a TOML file lists them. Repeat it to carry it on."""
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from jaxrl.cli import cluster, report
-from jaxrl.cli.config_file import TABLES, normalized, read_config
+from jaxrl.cli.config_file import read_config
+from jaxrl.cli.experiment_file import entries
 from jaxrl.cli.folders import folder_name
 from jaxrl.cli.launch import resumable, status
 from jaxrl.cli.parsing import Parser
 from jaxrl.cli.request import RUN_FIELDS, SEARCH_DEFAULTS, Request, build_request, layered
-from jaxrl.cli.space import without_swept
 from jaxrl.cli.tables import print_table
 from jaxrl.core.errors import JaxrlError
 from jaxrl.core.settings import Field
@@ -24,6 +24,7 @@ from jaxrl.report.rankings import Table
 from jaxrl.report.series import interval, number
 
 MAX_RUNS = 1000
+_HEADER = ["Environment", "Algorithm", "Steps", "Seeds", "Solved", "IQM", "95% interval", "Time"]
 _SHARED = "num_seeds", "seed", "overwrite", "checkpoint_seconds", "max_memory", "tensorboard"
 _JOB = "total_steps", "num_seeds", "seed", "sweep", "eval_episodes", "eval_greedy", "initial_policy"
 _FIELDS = {
@@ -48,7 +49,8 @@ def main(argv: Sequence[str]) -> int:
         requests = _checked_requests(config, flags, out, hosts)
         replaced = [folder for folder, request in requests.items() if request.options["overwrite"]]
         # They go all at once, so that a stopped experiment never holds a mixture.
-        hosts.ask_first(lambda: [Folder.discard(folder) for folder in replaced])  # type: ignore[func-returns-value]
+        for folder in replaced if hosts.index == 0 else ():
+            Folder.discard(folder)
 
     results: list[Result] = []
     with resumable(["experiment", *argv], hosts):
@@ -62,17 +64,7 @@ def main(argv: Sequence[str]) -> int:
                 results.append(run(request.algo, request.env, **options))
             except Interrupted as stop:
                 raise Interrupted(stop.saved, stop.signal) from None
-    header = [
-        "Environment",
-        "Algorithm",
-        "Steps",
-        "Seeds",
-        "Solved",
-        "IQM",
-        "95% interval",
-        "Training",
-    ]
-    print_table(Table(header, [_row(result) for result in results]))
+    print_table(Table(_HEADER, [_row(result) for result in results]))
     print(f"\nReport: {report.write(results, out / report.FILE, overwrite=bool(replaced))}")
     return status(results)
 
@@ -105,39 +97,6 @@ def _checked_requests(
         requests[folder] = request
     hosts.gather(None)  # Any host's mistake arrives here.
     return requests
-
-
-def entries(config: dict[str, Any], path: str) -> Iterator[dict[str, Any]]:
-    """Yield each run's settings. A block crosses its algorithms with its environments."""
-    blocks = config.pop("runs", [{}])
-    if not isinstance(blocks, list) or not blocks or not all(isinstance(b, dict) for b in blocks):
-        raise JaxrlError(f"runs in {path} must be a list of tables. Start each with [[runs]].")
-    for own in (normalized(block, path) for block in blocks):
-        # What a block sets or sweeps itself replaces what the top says of that name.
-        claimed = {*own, *own.get("grid", {}), *own.get("random", {})}
-        claimed |= {f"env.{name}" for name in own.get("env_params", {})}
-        top = without_swept(config, claimed)
-        tables = {name: top[name] | own[name] for name in TABLES if name in own and name in top}
-        block, axes = top | own | tables, []
-        if "out" in block:
-            raise JaxrlError(f"In {path}, out belongs at the top. A run's folder follows its name.")
-        for one, many in (("algorithm", "algorithms"), ("env", "envs")):
-            given = [each[n] for each in (own, config) for n in (one, many) if n in each]
-            if (
-                not given
-                or given[0] == []
-                or {one, many} <= own.keys()
-                or {one, many} <= config.keys()
-            ):
-                raise JaxrlError(f"Each run in {path} needs either {one} or a list of {many}.")
-            axes.append(given[0] if isinstance(given[0], list) else [given[0]])
-            block.pop(many, None)
-        if "name" in block and len(axes[0]) > 1:
-            raise JaxrlError(
-                f"In {path}, the name {block['name']!r} is given to several algorithms."
-            )
-        for env, algorithm in itertools.product(axes[1], axes[0]):
-            yield block | {"algorithm": algorithm, "env": env}
 
 
 def _row(result: Result) -> list[str]:

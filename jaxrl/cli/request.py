@@ -121,7 +121,9 @@ def build_request(defaults: dict[str, Any], flags: dict[str, Any]) -> Request:
     )
     options = {n: typed(f, settings.get(n, f.default)) for n, f in RUN_FIELDS.items() if n != "env"}
     if options["initial_policy"] is not None:
-        options["initial_policy"] = load_policy(options["initial_policy"])
+        options["initial_policy"] = load_policy(
+            options["initial_policy"], vars(algo).get("network")
+        )
     env_params = dict(defaults.get("env_params", {}))
     if flags.get("env_params", {}).keys() & {"file", "layout"}:
         env_params = {k: v for k, v in env_params.items() if k not in ("file", "layout")}

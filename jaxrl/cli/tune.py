@@ -40,11 +40,8 @@ def main(argv: Sequence[str]) -> int:
     file, settings = result.out.with_name("best.toml"), settings_of(result.config)
     # The seed is left to whoever uses the config.
     settings = {n: v for n, v in settings.items() if n != "seed"}
-    settings |= {
-        name: request.typed[name]
-        for name in ("env", "initial_policy", *CODE)
-        if name in request.typed
-    }
+    typed = {name: text for name, text in request.typed.items() if name not in tuned.best}
+    settings |= {name: typed[name] for name in ("env", "initial_policy", *CODE) if name in typed}
     text = tomli_w.dumps(settings).encode()
     check_replaceable(file, text, request.options["overwrite"], whole=True)
     write_atomically(file, text)

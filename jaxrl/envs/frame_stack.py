@@ -46,9 +46,10 @@ class FrameStack(Environment):
     def solved_return(self) -> float | None:
         return self.env.solved_return
 
-    def with_params(self, **params: Any) -> Self:
-        frames = params.pop("frame_stack", self.frames)
-        return self.create(self.env.with_params(**params), frames)
+    def with_params(self, **params: Any) -> Any:
+        frames = values.whole("frame_stack", params.pop("frame_stack", self.frames))
+        env = self.env.with_params(**params)
+        return env if frames == 1 else self.create(env, frames)
 
     def reset(self, key: Array) -> tuple[Any, Array]:
         state, obs = self.env.reset(key)

@@ -12,6 +12,7 @@ from jaxrl.core.spaces import (
     Box,
     Composite,
     Discrete,
+    Masked,
     MultiDiscrete,
     ObservationSpace,
     Space,
@@ -49,9 +50,19 @@ def declared_observations(env: Any, params: Any, obs: Any) -> Any:
     if not any(jnp.size(leaf) == 1 for leaf in jax.tree.leaves(obs)):
         return 0  # Some of gymnax's own declarations fail, so they are read only if they matter.
     try:
-        return counts(env.observation_space(params))
+        return _by_field(counts(env.observation_space(params)), obs)
     except (NotImplementedError, AttributeError):
         return 0
+
+
+def _by_field(declared: Any, obs: Any) -> Any:
+    """A Tuple may describe a named tuple or a dataclass, whose parts go by name."""
+    if isinstance(obs, Masked):
+        return _by_field(declared, obs.obs)
+    if not isinstance(declared, dict):
+        return declared
+    parts = enumerate(children(obs).items())
+    return {n: _by_field(declared.get(n, declared.get(i, 0)), part) for i, (n, part) in parts}
 
 
 def observation_space(obs: Any, declared: Any) -> ObservationSpace:
@@ -59,11 +70,7 @@ def observation_space(obs: Any, declared: Any) -> ObservationSpace:
     if not isinstance(obs, jax.ShapeDtypeStruct):
         parts = {name: part for name, part in children(obs).items() if jax.tree.leaves(part)}
         known = declared if isinstance(declared, dict) else {}
-        # A Tuple may describe a named tuple.
-        spaces = (
-            observation_space(part, known.get(name, known.get(i, 0)))
-            for i, (name, part) in enumerate(parts.items())
-        )
+        spaces = (observation_space(part, known.get(name, 0)) for name, part in parts.items())
         return Composite(tuple(parts), tuple(spaces))
     if isinstance(declared, int) and declared and math.prod(obs.shape) == 1:
         return Discrete(declared)

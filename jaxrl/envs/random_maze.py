@@ -37,9 +37,7 @@ class RandomMaze(TimedEnv):
 
     @classmethod
     def build(cls, **params: Any) -> Self:
-        maze = cls(1, "RandomMaze").with_params(**params)
-        limit = params.get("max_steps_in_episode", maze.size**2)
-        return maze.with_params(max_steps_in_episode=limit)
+        return cls(7**2, "RandomMaze").with_params(**params)
 
     @property
     def params(self) -> dict[str, Any]:
@@ -54,6 +52,8 @@ class RandomMaze(TimedEnv):
         size = values.whole("size", params.pop("size", self.size), 5, MAX_SIZE)
         if size % 2 == 0:
             raise JaxrlError(f"size must be odd, as rooms alternate with walls. It is {size}.")
+        if self.time_limit == self.size**2:  # The usual limit follows the size.
+            params.setdefault("max_steps_in_episode", size**2)
         levels = {
             name: values.whole(name, params.pop(name, getattr(self, name)), 0, 10**9)
             for name in ("first_level", "num_levels")

@@ -22,7 +22,7 @@ class Model:
         self.num_states, self.num_actions, _ = chances.shape
         self.rewards = np.ascontiguousarray((chances * mdp.rewards).sum(-1).T)
         self.endings = (chances * mdp.terminated).sum(-1).T  # The chance of terminating.
-        s, a, k = np.nonzero((chances > 0) & np.logical_not(mdp.terminated))
+        s, a, k = np.nonzero((chances > 0) & ~np.asarray(mdp.terminated))
         # Row a·states + s holds the chance of going on from (s, a) to each state.
         self.onward = sparse.csr_array(
             (chances[s, a, k], (a * self.num_states + s, mdp.next_states[s, a, k])),

@@ -1,7 +1,8 @@
 """What a trained agent is: it acts, values states, and is saved and loaded."""
 
-from jaxrl.policies.neural import ActorPolicy, QPolicy, Recalled, RecurrentPolicy, TwinCriticPolicy
+from jaxrl.policies.neural import ActorPolicy, QPolicy, TwinCriticPolicy
 from jaxrl.policies.policy import Policy, action_noise, load_policy
+from jaxrl.policies.recurrent import Recalled, RecurrentPolicy
 from jaxrl.policies.tables import QTablePolicy, TablePolicy
 
 __all__ = [

@@ -1,6 +1,6 @@
 """Policies whose knowledge is in networks."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax.numpy as jnp
 from flax import struct
@@ -8,7 +8,7 @@ from jax import Array
 
 from jaxrl import ops
 from jaxrl.core.errors import JaxrlError
-from jaxrl.core.spaces import Box, MultiDiscrete, Space, batch_shape, map_parts, split_mask
+from jaxrl.core.spaces import Box, MultiDiscrete, Space, map_parts, split_mask
 from jaxrl.networks import Network
 from jaxrl.policies.policy import Policy
 from jaxrl.policies.storage import storable
@@ -58,7 +58,7 @@ class ActorPolicy(NeuralPolicy):
             return ops.Gaussian(outputs, jnp.broadcast_to(self.params["log_std"], outputs.shape))
         if isinstance(space, MultiDiscrete):
             logits = outputs.reshape(*outputs.shape[:-1], *space.mask_shape)
-            allowed: Any = space.options if mask is None else mask
+            allowed: Any = space.options if mask is None else mask & space.options
             return ops.MultiCategorical(ops.mask_out(logits, allowed))
         return ops.Categorical(ops.mask_out(outputs, mask))
 
@@ -70,47 +70,6 @@ class ActorPolicy(NeuralPolicy):
 
     def state_value(self, obs: Any) -> Array:
         return self.reward_scale * self.scaled_value(obs)
-
-
-class Recalled(NamedTuple):
-    """Observations with the memory from before each.
-
-    They may also be whole sequences, flattened time first, with only the first step's memory.
-    """
-
-    obs: Any
-    memory: Array  # [..., the actor's and then the critic's]
-    starts: Array  # Whether each observation is the first of its episode.
-
-
-@storable
-class RecurrentPolicy(ActorPolicy):
-    """An actor and a critic that each have a memory. Their observations are `Recalled`."""
-
-    def blank_memory(self, *batch: int) -> Array:
-        return jnp.zeros((*batch, 2 * self.actor.hidden_sizes[-1]), jnp.float32)
-
-    def recalled(self, memory: Array | None, obs: Any) -> Recalled:
-        batch = batch_shape(self.spec.observation_space, split_mask(obs)[0])
-        memory = self.blank_memory(*batch) if memory is None else memory
-        return Recalled(obs, memory, jnp.zeros(batch, bool))
-
-    def observe(self, memory: Array | None, obs: Any) -> tuple[Any, Array]:
-        seen = self.recalled(memory, obs)
-        (outputs, actors), (_, critics) = self._run("actor", seen), self._run("critic", seen)
-        distribution = self.distribution_of(outputs, split_mask(obs)[1])
-        return distribution, jnp.concatenate([actors, critics], -1)
-
-    def outputs(self, name: str, obs: Recalled) -> Array:
-        return self._run(name, obs)[0]
-
-    def distribution(self, obs: Recalled) -> Any:
-        return self.distribution_of(self.outputs("actor", obs), split_mask(obs.obs)[1])
-
-    def _run(self, name: str, seen: Recalled) -> tuple[Array, Array]:
-        own = jnp.split(seen.memory, 2, -1)[name == "critic"]
-        params, network = {"params": self.params[name]}, getattr(self, name)
-        return network.apply(params, self.inputs(seen.obs), recall=(own, seen.starts))
 
 
 @storable

@@ -79,7 +79,8 @@ class TablePolicy(Policy):
     def distribution(self, obs: Any) -> Categorical:
         state, mask = split_mask(obs)
         chances = lookup(self.table, state)
-        return Categorical(mask_out(mask_out(jnp.log(chances), chances > 0), mask))
+        # An action that has no chance still beats one that is forbidden.
+        return Categorical(mask_out(jnp.where(chances > 0, jnp.log(chances), -1e20), mask))
 
     def state_value(self, obs: Any) -> Array:
         return lookup(self.values, split_mask(obs)[0])

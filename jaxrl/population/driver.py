@@ -82,7 +82,7 @@ class Driver:
         restored, self.position.wave = self.position.wave, {}
         offers = self.hosts.gather([plan.workers * len(plan.devices), plan.depth])
         lanes, depths = np.transpose(offers)
-        tiles = min(lanes.sum() * depths.min(), -(-(group.agents - first) // plan.width))
+        tiles = min(int(lanes.sum() * depths.min()), -(-(group.agents - first) // plan.width))
         tiles = min(tiles, len(restored["blocks_done"])) if restored else tiles
         bounds = -(-tiles * np.cumsum([0, *lanes]) // lanes.sum())[self.hosts.index :][:2]
         places = range(*np.minimum(first + bounds * plan.width, group.agents))

@@ -110,7 +110,7 @@ def heat_map(scores: np.ndarray, leaders: np.ndarray, axes: Mapping[str, Sequenc
         axis.set_ticks(places, [_short(ticks[place]) for place in places])
         axis.set_label_text(name)
     for (y, x), score in np.ndenumerate(scores) if len(xs) <= 10 and len(ys) <= 16 else ():
-        ink = "white" if np.less(image.norm(shown[y, x]), 0.55) else "black"
+        ink = "white" if np.asarray(image.norm(shown[y, x])) < 0.55 else "black"
         frame = dict(fc="none", ec=ink, boxstyle="round") if leaders[y, x] else None
         ax.text(x, y, number(score), ha="center", va="center", color=ink, bbox=frame, size=8)
     return figure

@@ -6,28 +6,16 @@ fixed seed, so the same scores always give the same interval.
 """
 
 import math
-from collections.abc import Callable, Sequence, Sized
+from collections.abc import Sequence, Sized
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from jaxrl.core import values
 from jaxrl.core.errors import JaxrlError
-
-RESAMPLES = 4000
-MIN_SEEDS = 4  # Fewer give no interval.
-# A larger sample is thinned to this many quantiles, and its resamples are scaled to match.
-_MAX_SEEDS = 1024
-_CHUNK = 1024  # Rows whose resamples are held at once.
-
-
-class Estimate(NamedTuple):
-    """A statistic and its confidence interval, whose ends are NaN if there are too few seeds."""
-
-    value: Any
-    low: Any
-    high: Any
+from jaxrl.report import bootstrap
+from jaxrl.report.bootstrap import MIN_SEEDS as MIN_SEEDS
+from jaxrl.report.bootstrap import RESAMPLES, Estimate
 
 
 class Ranking(NamedTuple):
@@ -42,17 +30,21 @@ def iqm(scores: ArrayLike) -> Any:
     >>> float(iqm([0, 1, 2, 3, 4, 5, 6, 1000]))
     3.5
     """
-    ordered = _ordered(scores)
-    cut = ordered.shape[-1] // 4
-    return ordered[..., cut : ordered.shape[-1] - cut].mean(-1)
+    return bootstrap.middle_mean(_ordered(scores))
 
 
 def iqm_interval(scores: ArrayLike, confidence: float = 0.95) -> Estimate:
     """Return the IQM with its interval, for each row of seeds."""
     ordered = _ordered(scores)
-    rows, tail = ordered.reshape(-1, ordered.shape[-1]), _tail(confidence, ordered.shape[-1])
-    weights = _iqm_weights(ordered.shape[-1])
-    ends = [_ends(_resampled_iqms(chunk, weights), tail) for chunk in _chunks(rows)]
+    rows, tail = (
+        ordered.reshape(-1, ordered.shape[-1]),
+        bootstrap.tail_share(confidence, ordered.shape[-1]),
+    )
+    weights = bootstrap.iqm_weights(ordered.shape[-1])
+    ends = [
+        bootstrap.percentiles(bootstrap.resampled_iqms(chunk, weights), tail)
+        for chunk in bootstrap.chunks(rows)
+    ]
     return Estimate(iqm(ordered), *np.concatenate(ends, 1).reshape(2, *ordered.shape[:-1]))
 
 
@@ -67,11 +59,11 @@ def aggregate_iqm(tasks: Sequence[ArrayLike], confidence: float = 0.95) -> Estim
         scores = np.concatenate(samples, -1)
         shares = np.concatenate([np.full(s.shape[-1], 1 / s.shape[-1]) for s in samples])
         order = scores.argsort(-1)
-        weights = _middle(shares[order] / len(samples), 0.25, 0.75)
+        weights = bootstrap.middle(shares[order] / len(samples), 0.25, 0.75)
         kept = np.where(weights > 1e-9, np.take_along_axis(scores, order, -1), 0)
         return (weights * kept).sum(-1)
 
-    return _stratified(pooled, _tasks(tasks), confidence)
+    return bootstrap.stratified(pooled, _tasks(tasks), confidence)
 
 
 def probability_of_improvement(x: Any, y: Any, confidence: float = 0.95) -> Estimate:
@@ -96,7 +88,7 @@ def probability_of_improvement(x: Any, y: Any, confidence: float = 0.95) -> Esti
     def chance(*samples: np.ndarray) -> np.ndarray:
         return np.mean(list(map(wins, samples[: len(xs)], samples[len(xs) :])), 0)
 
-    value, low, high = _stratified(chance, xs + ys, confidence)
+    value, low, high = bootstrap.stratified(chance, xs + ys, confidence)
     # A clean sweep is one in every resample too. Independent pairs of agents bound it instead.
     pairs = sum(map(min, map(len, xs), map(len, ys)))
     sure = ((1 - confidence) / 2) ** (1 / pairs)
@@ -122,9 +114,9 @@ def performance_profile(scores: Any, thresholds: ArrayLike, confidence: float = 
         return (1 - below / below[:, -1:])[:, place.reshape(np.shape(thresholds))]
 
     draws = [resampled(task) for task in tasks]
-    too_few = math.isnan(_tail(confidence, min(map(len, tasks))))
+    too_few = math.isnan(bootstrap.tail_share(confidence, min(map(len, tasks))))
     tail, share = math.nan if too_few else (1 - confidence) / 2, np.mean(shares, 0)
-    low, high = _ends(np.moveaxis(np.mean(draws, 0), 0, -1), tail)
+    low, high = bootstrap.percentiles(np.moveaxis(np.mean(draws, 0), 0, -1), tail)
     return Estimate(share, np.minimum(low, share), np.maximum(high, share))
 
 
@@ -136,18 +128,20 @@ def rank(settings: Sequence[ArrayLike] | np.ndarray, confidence: float = 0.95) -
     """
     rows = _tasks(settings)
     sizes = np.array([len(row) for row in rows])
-    weights = {size: _iqm_weights(size) for size in set(sizes.tolist())}
+    weights = {size: bootstrap.iqm_weights(size) for size in set(sizes.tolist())}
     value = np.array([iqm(row) for row in rows])
     order = np.lexsort(([-np.mean(row) for row in rows], -value))
     # All rows are resampled alike, so the top one's draws are reversed to make them independent.
-    top = _resampled_iqms(rows[order[0]][None], weights[sizes[order[0]]])[:, ::-1]
+    top = bootstrap.resampled_iqms(rows[order[0]][None], weights[sizes[order[0]]])[:, ::-1]
     rivals = max(len(rows) - 1, 1)
     ends, leaders = np.zeros((2, len(rows))), np.zeros(len(rows), bool)
     for size in weights:
-        tail = _tail(1 - (1 - confidence) / rivals, min(size, sizes[order[0]]), sides=1)
-        for chunk in _chunks(np.flatnonzero(sizes == size)):
-            draws = _resampled_iqms(np.array([rows[i] for i in chunk]), weights[size])
-            ends[:, chunk] = _ends(draws, _tail(confidence, size))
+        tail = bootstrap.tail_share(
+            1 - (1 - confidence) / rivals, min(size, sizes[order[0]]), sides=1
+        )
+        for chunk in bootstrap.chunks(np.flatnonzero(sizes == size)):
+            draws = bootstrap.resampled_iqms(np.array([rows[i] for i in chunk]), weights[size])
+            ends[:, chunk] = bootstrap.percentiles(draws, bootstrap.tail_share(confidence, size))
             leaders[chunk] = ~((draws >= top).mean(-1) < tail)
     leaders[order[0]] = True
     return Ranking(order, Estimate(value, *ends), leaders)
@@ -171,71 +165,3 @@ def _tasks(scores: Any) -> list[np.ndarray]:
             "Give one row of seeds, or a list of rows. Reshape a grid's axes into one."
         )
     return rows
-
-
-def _tail(confidence: float, seeds: int, sides: int = 2) -> float:
-    """Return the share of resamples to cut at each end, or NaN if there are too few seeds.
-
-    Plain percentiles are too narrow for small samples. Hesterberg (2015) widens them as Student's
-    t widens a normal interval.
-    """
-    from scipy.special import ndtr, stdtrit
-
-    tail = (1 - values.real("confidence", confidence, 0.5, 1)) / sides
-    if seeds < MIN_SEEDS:
-        return math.nan
-    return float(ndtr(math.sqrt(seeds / (seeds - 1)) * stdtrit(seeds - 1, tail)))
-
-
-def _ends(draws: np.ndarray, tail: float) -> np.ndarray:
-    if math.isnan(tail):
-        return np.full((2, *draws.shape[:-1]), np.nan)
-    cut = int(tail * RESAMPLES)
-    return np.moveaxis(np.sort(draws)[..., [cut, -1 - cut]], -1, 0)
-
-
-def _chunks(rows: np.ndarray) -> list[np.ndarray]:
-    return np.array_split(rows, -(-len(rows) // _CHUNK))
-
-
-def _middle(masses: np.ndarray, low: float, high: float) -> np.ndarray:
-    """Return weights, summing to 1, for the part of some ordered masses between two levels."""
-    return np.diff(masses.cumsum(-1).clip(low, high), prepend=low) / (high - low)
-
-
-def _iqm_weights(seeds: int) -> np.ndarray:
-    """Return each resample's IQM as weights on the ordered scores, [resamples, seeds]."""
-    n = min(seeds, _MAX_SEEDS)
-    counts = np.random.default_rng(0).multinomial(n, np.full(n, 1 / n), RESAMPLES)
-    return _middle(counts, n // 4, n - n // 4)
-
-
-def _resampled_iqms(rows: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    thin = _thinned(rows)
-    lost = np.isneginf(thin)
-    draws = np.where(lost, 0, thin) @ weights.T
-    # A resample is lost if it keeps even the highest of the diverged scores, or any below it.
-    draws[lost.sum(-1, keepdims=True) > (weights > 0).argmax(-1)] = -np.inf
-    return _scaled(draws, iqm(rows)[:, None], iqm(thin)[:, None], thin.shape[-1] / rows.shape[-1])
-
-
-def _stratified(statistic: Callable[..., Any], tasks: list[Any], confidence: float) -> Estimate:
-    rng, most = np.random.default_rng(0), max(map(len, tasks))
-    share = min(_MAX_SEEDS / most, 1)
-    thin = [_thinned(task, max(round(share * len(task)), 1)) for task in tasks]
-    batches = ([rng.choice(t, (RESAMPLES // 20, len(t))) for t in thin] for _ in range(20))
-    draws, value = np.concatenate([statistic(*batch) for batch in batches]), statistic(*tasks)
-    draws = _scaled(draws, value, statistic(*thin), share)
-    return Estimate(value, *_ends(draws, _tail(confidence, min(map(len, tasks)))))
-
-
-def _thinned(ordered: np.ndarray, size: int = _MAX_SEEDS) -> np.ndarray:
-    n = ordered.shape[-1]
-    return ordered if n <= size else ordered[..., (2 * np.arange(size) + 1) * n // (2 * size)]
-
-
-def _scaled(draws: np.ndarray, whole: Any, thin: Any, share: float) -> np.ndarray:
-    """Return resamples of a thinned sample, as those of the whole one would have been."""
-    if share == 1:
-        return draws
-    return whole + (draws - np.where(np.isfinite(thin), thin, 0)) * math.sqrt(share)

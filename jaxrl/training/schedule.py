@@ -1,7 +1,7 @@
 """How a budget of steps is cut into iterations, blocks and metric points."""
 
 import dataclasses
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -56,6 +56,6 @@ class Schedule:
         points = min(self.blocks, MAX_POINTS)
         return np.arange(1, points + 1, dtype=np.int64) * self.blocks // points
 
-    def steps_after(self, blocks: int | np.ndarray) -> np.ndarray:
+    def steps_after(self, blocks: int | np.ndarray) -> Any:
         """Return the environment steps that an agent has taken after some blocks."""
         return np.minimum(blocks * self.block_length, self.iterations) * self.steps_per_iteration

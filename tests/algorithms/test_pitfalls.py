@@ -48,7 +48,7 @@ def test_terminating_at_the_time_limit_does_not_bootstrap(name):
     np.testing.assert_allclose(values_at(trained, np.eye(6)[:5]), [expected] * 8, atol=0.1)
 
 
-@deep
+@pytest.mark.parametrize("name", ["ppo", "dqn"])  # The adapter casts them, for every method alike.
 def test_odd_rewards_learn_as_floats_do(name):
     tasks = toys.Bandit(), toys.IntegerBandit(), toys.ArrayBandit()
     plain, *odd = (train_many(small(name), task(name, toy), 2000).policy for toy in tasks)

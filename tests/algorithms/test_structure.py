@@ -1,10 +1,13 @@
 """Observations in parts, several actions at once, masks, and users' networks and optimisers."""
 
+from typing import NamedTuple
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
+from gymnax.environments import spaces
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -133,6 +136,7 @@ def test_an_edited_torso_or_optimiser_is_not_resumed(tmp_path, monkeypatch):
         (dict(network=toys.Torso), "not the class itself"),
         (dict(network=toys.nn.BatchNorm(False)), "batch statistics"),
         (dict(network=toys.nn.Dropout(0.5, deterministic=False)), "no dropout"),
+        (dict(optimizer=optax.polyak_sgd()), "from the gradients of actor, critic alone"),
         (dict(optimizer="adam"), "must be an Optax optimiser"),
     ],
 )
@@ -146,3 +150,21 @@ def test_the_command_line_names_a_torso_and_an_optimiser(cli):
     assert cli(f"train ppo {own} --optimizer optax:rmsprop --total-steps 512 --out run")[0] == 0
     assert "--network MODULE:NAME" in cli("eval run")[2]
     assert cli(f"eval run {own}")[0] == cli("report run")[0] == 0
+    jaxrl.load("run", network=toys.Torso()).policy(0).save("start")
+    assert cli(f"train ppo {own} --initial-policy start --total-steps 512")[0] == 0
+
+
+def test_a_tuple_of_spaces_describes_a_named_tuple_in_the_order_of_its_fields():
+    class Seen(NamedTuple):
+        place: int
+        fuel: float
+        action_mask: np.ndarray
+
+    class Driving(toys.Bandit):
+        def observation_space(self, params):
+            return spaces.Tuple([spaces.Discrete(10), spaces.Box(0, 1, ()), spaces.Box(0, 1, (2,))])
+
+        def see(self, state):
+            return Seen(3, 0.5, np.ones(2, bool))
+
+    assert str(jaxrl.make(Driving()).spec.observation_space) == "{fuel: Box(), place: Discrete(10)}"

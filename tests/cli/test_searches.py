@@ -6,8 +6,8 @@ import pytest
 
 import jaxrl
 from jaxrl.algorithms import ALGORITHMS
-from jaxrl.cli import experiment
 from jaxrl.cli.config_file import read_config
+from jaxrl.cli.experiment_file import entries
 from jaxrl.cli.request import read_request
 from jaxrl.presets import presets_of
 
@@ -141,7 +141,7 @@ def test_a_mistake_in_the_last_run_is_found_before_the_first_trains(cli, old, ne
 
 def test_the_results_file_runs_every_preset():
     path = str(Path(__file__).parents[2] / "benchmarks/results.toml")
-    listed = {(run["algorithm"], run["env"]) for run in experiment.entries(read_config(path), path)}
+    listed = {(run["algorithm"], run["env"]) for run in entries(read_config(path), path)}
     assert listed == {(name, env) for name in ALGORITHMS for env in presets_of(name)}
 
 
@@ -150,7 +150,7 @@ def test_what_is_set_nearer_beats_what_is_swept_further_off(tmp_path):
     file.write_text("[[points]]\ngamma = 0.5\nclip_eps = 1\n[[points]]\ngamma = 0.6\nclip_eps = 2")
     assert sweep_of(f"ppo --config {file} --gamma 1") == [{"clip_eps": 1}, {"clip_eps": 2}]
     config = dict(algorithm="ppo", env="Maze", grid={"gamma": [1]}, runs=[{"Gamma": 0.5}, {}])
-    assert [run["grid"] for run in experiment.entries(config, "")] == [{}, {"gamma": [1]}]
+    assert [run["grid"] for run in entries(config, "")] == [{}, {"gamma": [1]}]
     assert len(sweep_of("ppo --random activation=tanh,relu")) == 2
 
 

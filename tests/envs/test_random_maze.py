@@ -41,5 +41,6 @@ def test_walls_block_and_the_goal_pays_and_ends():
         assert after.agent.tolist() == [0, 0] and not any(outcome[1:])
     assert env.step(after, 0, None)[1][1:] == (0, False, True)
     assert env.step(state, 1, None)[1][1:] == (1, True, False)
+    assert jaxrl.make("RandomMaze").with_params(size=9).max_steps_in_episode == 81
     with pytest.raises(jaxrl.JaxrlError, match="must be odd"):
         jaxrl.make("RandomMaze", size=8)

@@ -1,0 +1,51 @@
+"""A policy with a memory."""
+
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+from jax import Array
+
+from jaxrl.core.spaces import batch_shape, split_mask
+from jaxrl.policies.neural import ActorPolicy
+from jaxrl.policies.storage import storable
+
+
+class Recalled(NamedTuple):
+    """Observations with the memory from before each.
+
+    They may also be whole sequences, flattened time first, with only the first step's memory.
+    """
+
+    obs: Any
+    memory: Array  # [..., the actor's and then the critic's]
+    starts: Array  # Whether each observation is the first of its episode.
+
+
+@storable
+class RecurrentPolicy(ActorPolicy):
+    """An actor and a critic that each have a memory. Their observations are `Recalled`."""
+
+    def blank_memory(self, *batch: int) -> Array:
+        return jnp.zeros((*batch, 2 * self.actor.hidden_sizes[-1]), jnp.float32)
+
+    def recalled(self, memory: Array | None, obs: Any) -> Recalled:
+        batch = batch_shape(self.spec.observation_space, split_mask(obs)[0])
+        memory = self.blank_memory(*batch) if memory is None else memory
+        return Recalled(obs, memory, jnp.zeros(batch, bool))
+
+    def observe(self, memory: Array | None, obs: Any) -> tuple[Any, Array]:
+        seen = self.recalled(memory, obs)
+        (outputs, actors), (_, critics) = self._run("actor", seen), self._run("critic", seen)
+        distribution = self.distribution_of(outputs, split_mask(obs)[1])
+        return distribution, jnp.concatenate([actors, critics], -1)
+
+    def outputs(self, name: str, obs: Recalled) -> Array:
+        return self._run(name, obs)[0]
+
+    def distribution(self, obs: Recalled) -> Any:
+        return self.distribution_of(self.outputs("actor", obs), split_mask(obs.obs)[1])
+
+    def _run(self, name: str, seen: Recalled) -> tuple[Array, Array]:
+        own = jnp.split(seen.memory, 2, -1)[name == "critic"]
+        params, network = {"params": self.params[name]}, getattr(self, name)
+        return network.apply(params, self.inputs(seen.obs), recall=(own, seen.starts))
