@@ -36,7 +36,7 @@ class SAC(TwinCritics):
         policy = self.new_policy(key, spec, None, log_temperature=log_temperature)
         return ReplayState(**self.state_fields(policy))
 
-    def adopt(self, state: ReplayState, policy: TwinCriticPolicy) -> ReplayState:
+    def adopt(self, state: Any, policy: Any) -> Any:
         """The temperature starts afresh, as schedules do."""
         fresh = {"log_temperature": state.policy.params["log_temperature"]}
         return super().adopt(state, policy.replace(params=policy.params | fresh))
