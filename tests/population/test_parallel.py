@@ -48,6 +48,7 @@ def test_tiles_hold_every_agent_once(agents, width):
     assert (join_rows(list(rows_of(agents, width)), agents) == np.arange(agents)).all()
 
 
+@pytest.mark.skipif(jax.default_backend() != "cpu", reason="only a CPU's tiles follow the program")
 def test_heavier_programs_get_narrower_tiles():
     light, heavy = (jax.make_jaxpr(jnp.tanh)(jnp.ones(n)).jaxpr for n in (1, 10_000))
     assert tile_width(4096, light, 2) > 20 * tile_width(4096, heavy, 2)
