@@ -104,7 +104,7 @@ REFERENCE = [
 
 
 def _no_peer(algorithm: str, env: str, steps: int, agents: int, **settings: Any) -> Workload:
-    return Workload(algorithm, algorithm, env, steps, settings, agents, _NO_PEER)
+    return Workload(f"{algorithm}, {env}", algorithm, env, steps, settings, agents, _NO_PEER)
 
 
 # A sample of every algorithm, interface, population and shape. Nothing was tuned on these tasks.
