@@ -27,6 +27,8 @@ def connect(
     timeout = values.scalar("timeout", timeout, 2, 86_400)
     if not jax.distributed.is_initialized():
         _initialize(coordinator, num_processes, process_id, timeout)
+    # Starting the backend waits for every host, so it is done before any can meet a mistake.
+    jax.local_devices()
     if not _joined:
         _joined.append(Cluster(timeout))
     return _joined[0]
