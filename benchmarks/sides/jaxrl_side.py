@@ -16,6 +16,7 @@ from jaxrl import cli
 from jaxrl.algorithms import ALGORITHMS
 from jaxrl.core.settings import fields_of
 from jaxrl.core.values import show
+from jaxrl.population.tiles import over_tile
 
 
 def prepare(side: str, work: Workload) -> Callable[[int], Timing]:
@@ -47,7 +48,8 @@ def prepare(side: str, work: Workload) -> Callable[[int], Timing]:
         many = jaxrl.parallel(learn)
         jax.block_until_ready(many(keys(0)))  # It compiles in its first call.
     else:
-        many = jax.jit(jax.vmap(learn)).lower(keys(0)).compile()
+        # On both sides a lone agent goes without vmap, as users run one.
+        many = jax.jit(over_tile(learn, [True])).lower(keys(0)).compile()
     compile_seconds = time.perf_counter() - began
     score = jaxrl.parallel(lambda policy, key: jaxrl.evaluate(policy, env, key).returns.mean())
 

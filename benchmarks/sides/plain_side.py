@@ -16,12 +16,14 @@ import optax
 import jaxrl
 from benchmarks.side import Timing, timed
 from benchmarks.workloads import EVAL_EPISODES, Workload
+from jaxrl.population.tiles import over_tile
 
 
 def prepare(side: str, work: Workload) -> Callable[[int], Timing]:
     learn, score = (_dqn if work.algorithm == "dqn" else _q_learning)(work)
     began, agents = time.perf_counter(), work.agents
-    compiled = jax.jit(jax.vmap(learn)).lower(jax.random.split(jax.random.key(0), agents)).compile()
+    many = jax.jit(over_tile(learn, [True]))  # A lone agent goes without vmap.
+    compiled = many.lower(jax.random.split(jax.random.key(0), agents)).compile()
     compile_seconds, scores = time.perf_counter() - began, jax.jit(jax.vmap(score))
 
     def train(seed: int) -> Timing:

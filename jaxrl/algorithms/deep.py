@@ -16,7 +16,7 @@ from jaxrl.core.settings import Code, setting
 from jaxrl.core.spaces import Box, Discrete, Spec, map_parts
 from jaxrl.networks import Activation, Network
 from jaxrl.networks.torsos import check_torso
-from jaxrl.ops import Moments, RewardScale
+from jaxrl.ops import Moments, RewardScale, clip_by_norm
 
 
 class DeepState(struct.PyTreeNode):
@@ -167,7 +167,7 @@ class DeepLearner(Learner):
         return {name: params[name] for name in names}
 
     def _optimizer(self, step_size: Any) -> optax.GradientTransformation:
-        clip = optax.clip_by_global_norm(self.max_grad_norm)
+        clip = optax.stateless(lambda grads, _: clip_by_norm(grads, self.max_grad_norm))
         if self.optimizer is None:
             return optax.chain(clip, optax.scale_by_adam(eps=1e-5), optax.scale(-step_size))
         own = self.optimizer if self.ignored_fields else self.optimizer(step_size)

@@ -56,4 +56,4 @@ class TD3(TwinCritics):
         return jax.lax.cond(number % self.policy_delay == 0, improve, lambda s: s, state), fit
 
     def actor_loss(self, policy: TwinCriticPolicy, obs: Any) -> tuple[Array, None]:
-        return -policy.scaled_q_values(obs, policy.distribution(obs).mode())[0].mean(), None
+        return -policy.scaled_q_values(obs, policy.distribution(obs).mode(), critics=1).mean(), None

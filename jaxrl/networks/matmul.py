@@ -1,6 +1,7 @@
 """A matrix product that is quick on a CPU at the small sizes that agents have."""
 
 import jax
+import jax.numpy as jnp
 from jax import Array
 
 # Up to this many multiplications, a fused loop is done before a library's kernel has started.
@@ -29,7 +30,7 @@ def _backward(saved: tuple[Array, Array], grads: Array) -> tuple[Array, Array]:
     weight_grads = jax.lax.platform_dependent(
         inputs, grads, cpu=_transposed_first, default=lambda x, g: x.T @ g
     )
-    return grads @ weights.T, weight_grads
+    return jnp.einsum("bn,mn->bm", grads, weights), weight_grads
 
 
 def _transposed_first(inputs: Array, grads: Array) -> Array:
@@ -37,7 +38,7 @@ def _transposed_first(inputs: Array, grads: Array) -> Array:
     # The barrier keeps them apart. Transposing the gradients is less work for a narrow layer, but
     # the result must then be transposed back, at several times the cost for each element.
     barrier, (batch, m), n = jax.lax.optimization_barrier, inputs.shape, grads.shape[1]
-    if batch * n + 8 * m * n < batch * m:
+    if batch * n + 3 * m * n < batch * m:
         return barrier(barrier(grads.T) @ inputs).T
     return barrier(inputs.T) @ grads
 

@@ -10,6 +10,7 @@ from jax import Array
 
 from jaxrl.core.errors import JaxrlError
 from jaxrl.core.spaces import Box, Composite, Discrete, ObservationSpace, batch_shape, map_parts
+from jaxrl.networks.layer_norm import LayerNorm
 from jaxrl.networks.layers import GRU, Linear, convolutions, patches
 
 Activation = Literal["tanh", "relu", "elu", "gelu", "swish"]
@@ -103,7 +104,7 @@ class Network(nn.Module):
     @nn.nowrap
     def _layer(self, name: str, x: Array, size: int, categories: int = 0) -> Array:
         x = Linear(size, math.sqrt(2), categories, name=name)(x)
-        x = nn.LayerNorm(name=f"{name}_norm")(x) if self.layer_norm else x
+        x = LayerNorm(name=f"{name}_norm")(x) if self.layer_norm else x
         return getattr(nn, self.activation)(x)
 
 

@@ -12,6 +12,7 @@ from jaxrl.ops.distributions import (
     pick,
     sample_index,
 )
+from jaxrl.ops.gradients import clip_by_norm
 from jaxrl.ops.losses import (
     approximate_kl,
     clipped_surrogate_loss,
@@ -50,6 +51,7 @@ __all__ = [
     "SquashedGaussian",
     "action_probabilities",
     "approximate_kl",
+    "clip_by_norm",
     "clipped_surrogate_loss",
     "conjugate_gradient",
     "discounted_returns",

@@ -123,9 +123,9 @@ class TwinCriticPolicy(NeuralPolicy):
         # The logarithm of the spread stays between −5 and 2, and starts near 0.
         return ops.SquashedGaussian(mean, 3.5 * jnp.tanh(spread + 0.45) - 1.5)
 
-    def scaled_q_values(self, obs: Any, action: Array) -> Array:
-        """Return both critics' values, [2, ...], for actions in [-1, 1]."""
-        inputs, twins = self.inputs(obs), self.params["critics"]
+    def scaled_q_values(self, obs: Any, action: Array, critics: int = 2) -> Array:
+        """Return the first critics' values, [critics, ...], for actions in [-1, 1]."""
+        inputs, twins = self.inputs(obs), self.params["critics"][:critics]
         both: Any = [self.critic.apply({"params": twin}, inputs, action) for twin in twins]
         return jnp.stack(both)[..., 0]
 

@@ -88,7 +88,7 @@ class Driver:
         places = range(*np.minimum(first + bounds * plan.width, group.agents))
         tickets = trees.take(group.tickets, slice(places.start, places.stop))
         restored = trees.take(restored, slice(*bounds))
-        return Wave(group.loop, tickets, plan, restored, self.stop), places
+        return Wave(tickets, plan, restored, self.stop), places
 
     def _learn(self, wave: Wave, steps_before: int) -> None:
         seconds = max(_ROUND_SECONDS, _CALL_SECONDS * len(wave.states) / wave.plan.workers)

@@ -38,6 +38,11 @@ def count_lanes() -> int:
     return count_workers() * len(devices())
 
 
+def is_crowded(tiles: int) -> bool:
+    """Return whether so many tiles leave too few cores for each to have two."""
+    return 2 * tiles > count_cores()
+
+
 def device_name() -> str:
     count = len(devices())
     if not on_cpu():
@@ -76,7 +81,9 @@ def deal(row: Any, devices: Devices) -> Any:
     return jax.device_put(row, tiled) if (tiled := sharding(devices, True)) else row
 
 
-def spread(function: Callable[..., Any], split: list[bool], devices: Devices, **jit: Any) -> Any:
+def spread(
+    function: Callable[..., Any], split: list[bool], devices: Devices, crowded: bool, **jit: Any
+) -> Any:
     """Return a tile's function, jitted to work on a tile on each device in one call.
 
     `split` says which arguments are cut into tiles. Devices never exchange anything.
@@ -88,10 +95,10 @@ def spread(function: Callable[..., Any], split: list[bool], devices: Devices, **
             function, mesh=tiled.mesh, in_specs=specs, out_specs=tiled.spec, check_vma=False
         )
         jit |= {"in_shardings": inputs, "out_shardings": tiled}
-    return jax.jit(function, compiler_options=compiler_options(), **jit)
+    return jax.jit(function, compiler_options=compiler_options(crowded), **jit)
 
 
-def compiler_options() -> dict[str, Any]:
+def compiler_options(crowded: bool = True) -> dict[str, Any]:
     """Return XLA's options for a tile. They apply to that one program, not to the process."""
     if not on_cpu():
         # Hosts compile apart, so none may wait for the others to share the tuning of kernels.
@@ -99,8 +106,8 @@ def compiler_options() -> dict[str, Any]:
     return {
         # Half the compile time, at no cost in speed.
         "xla_backend_optimization_level": 1,
-        # Cores are already busy with whole tiles. Splitting one further only adds hand-overs.
-        "xla_disable_hlo_passes": "cpu-parallel-task-assigner",
+        # Where every core has a tile, splitting one further only adds hand-overs.
+        "xla_disable_hlo_passes": "cpu-parallel-task-assigner" * crowded,
         "xla_cpu_enable_concurrency_optimized_scheduler": False,
         "xla_cpu_copy_insertion_use_region_analysis": True,
         "xla_cpu_prefer_vector_width": 512,

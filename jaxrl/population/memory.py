@@ -30,6 +30,7 @@ _UNITS = {"": 1, "k": 1e3, "m": 1e6, "g": 1e9, "t": 1e12}
 
 class Plan(NamedTuple):
     programs: Programs
+    loop: Loop  # On the devices.
     width: int  # Agents in a tile.
     devices: machine.Devices  # A row has a tile for each.
     workers: int  # Rows that run at once.
@@ -115,20 +116,24 @@ class Planner:
         width = int(min(width, room // held, most_on_host))
         while True:
             row = trees.take(self.tickets, np.zeros(width * len(devices), int))
-            compiled = programs.compile_programs(self.loop, row, devices, episodes, greedy)
-            scratch = [stage.memory_analysis().temp_size_in_bytes for stage in compiled]
-            tile = width * held + max(scratch)
+            crowded = machine.is_crowded(-(-self.agents // width))
+            compiled = programs.compile_programs(self.loop, row, devices, crowded, episodes, greedy)
+            scratch = max(compiled.scratch.values())
+            tile = width * held + scratch
             if tile <= room:
                 break
             if width == 1:
-                raise self._too_large(tile, room, in_evaluation=scratch[2] == max(scratch))
+                raise self._too_large(
+                    tile, room, in_evaluation=scratch == compiled.scratch["score"]
+                )
             width = max(min(int(width * room / tile), width - 1), 1)
         workers = min(machine.count_workers(), int(room // tile))
-        agents = min((room - workers * max(scratch)) // held, most_on_host)
+        agents = min((room - workers * scratch) // held, most_on_host)
         if machine.on_cpu():
             agents = min(agents, _CPU_WAVE_BYTES // (len(devices) * self._state))
         depth = max(int(agents) // (width * workers), 1)
-        return Plan(compiled, width, devices, workers, depth, self._state)
+        loop = jax.device_put(self.loop, machine.sharding(devices, False))
+        return Plan(compiled, loop, width, devices, workers, depth, self._state)
 
     def _too_large(self, needed: float, room: float, in_evaluation: bool = False) -> JaxrlError:
         fields = ["eval_episodes"] if in_evaluation else self._weighty_fields()

@@ -13,7 +13,7 @@ from jaxrl.core import trees
 from jaxrl.core.errors import JaxrlError
 from jaxrl.core.tracing import KEPT_PROGRAMS
 from jaxrl.population import machine
-from jaxrl.population.tiles import in_threads, join_rows, rows_of, tile_width
+from jaxrl.population.tiles import in_threads, join_rows, over_tile, rows_of, tile_width
 
 T = TypeVar("T")
 
@@ -46,8 +46,9 @@ def parallel(function: Callable[..., T]) -> Callable[..., T]:
             return jax.vmap(single)((args, kwargs))  # Inside another transformation.
         agents = len(leaves[0])
         width = tile_width(agents, program.jaxpr, machine.count_lanes())
-        devices = machine.devices()[: -(-agents // width)]
-        tiled = _tiled(single, devices)
+        tiles = -(-agents // width)
+        devices = machine.devices()[:tiles]
+        tiled = _tiled(single, devices, machine.is_crowded(tiles))
         if width == agents:
             return tiled((args, kwargs))
         # Slicing and joining on the host compiles nothing.
@@ -68,5 +69,5 @@ def _single(function: Callable[..., Any]) -> Any:
 
 
 @functools.lru_cache(KEPT_PROGRAMS)
-def _tiled(single: Any, devices: machine.Devices) -> Any:
-    return machine.spread(jax.vmap(single), [True], devices)
+def _tiled(single: Any, devices: machine.Devices, crowded: bool) -> Any:
+    return machine.spread(over_tile(single, [True]), [True], devices, crowded)

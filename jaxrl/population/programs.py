@@ -13,6 +13,7 @@ from jax.extend.core import Jaxpr
 from jaxrl.core import trees
 from jaxrl.core.tracing import KEPT_PROGRAMS
 from jaxrl.population import machine, sweep
+from jaxrl.population.tiles import over_tile
 from jaxrl.training import Trained, evaluate
 from jaxrl.training.loop import Loop, Progress
 
@@ -40,6 +41,7 @@ class Programs(NamedTuple):
     start: Any
     advance: Any
     score: Any
+    scratch: dict[str, int]  # The bytes that each needs while it runs.
 
 
 @jax.jit
@@ -67,34 +69,48 @@ def score(progress: Progress, loop: Loop, ticket: Ticket, episodes: int, greedy:
 
 
 def compile_programs(
-    loop: Loop, tickets: Ticket, devices: machine.Devices, episodes: int, greedy: bool
+    loop: Loop,
+    tickets: Ticket,
+    devices: machine.Devices,
+    crowded: bool,
+    episodes: int,
+    greedy: bool,
 ) -> Programs:
     """Return the stages, compiled for a row like `tickets`. A second call finds them cached."""
-    kind = jax.tree.structure((loop, tickets)), len(tickets.index)
-    starting, advancing, scoring = _tiled(devices, episodes, greedy, kind)
-    tickets, firsts = trees.shapes_of((tickets, np.zeros(len(devices), np.uint32)))
-    progress = starting.eval_shape(loop, tickets)
-    calls = [
-        (advancing, (progress, loop, tickets, firsts, np.uint32(0))),
-        (starting, (loop, tickets)),
-        (scoring, (progress, loop, tickets)),
-    ]
-    # Tracing holds Python's lock and compiling does not, so one can overlap the other.
-    with ThreadPoolExecutor() as pool:
-        futures = [pool.submit(stage.lower(*args).compile) for stage, args in calls]
-    return Programs(futures[1].result(), futures[0].result(), futures[2].result())
+    shapes, structure = jax.tree.flatten(trees.shapes_of((loop, tickets)))
+    _, program = outline(loop, trees.take(tickets, 0))
+    return _compiled(program, structure, tuple(shapes), devices, crowded, episodes, greedy)
 
 
 @functools.lru_cache(KEPT_PROGRAMS)
-def _tiled(devices: machine.Devices, episodes: int, greedy: bool, kind: Any) -> tuple[Any, ...]:
+def _compiled(
+    program: Jaxpr,  # It is another object whenever JAX would trace afresh, as under a new setting.
+    structure: Any,
+    shapes: tuple[Any, ...],
+    devices: machine.Devices,
+    crowded: bool,
+    episodes: int,
+    greedy: bool,
+) -> Programs:
     def advancing(progress: Progress, loop: Loop, tickets: Ticket, firsts: Array, stop: Any) -> Any:
-        # Each tile of a row goes on from its own block.
-        tiled = jax.vmap(advance, (0, None, 0, None, None))
-        return tiled(progress, loop, tickets, firsts[0], stop)
+        tiled = over_tile(advance, [True, False, True, False, False])
+        return tiled(progress, loop, tickets, firsts[0], stop)  # Each tile is at its own block.
 
-    scoring = functools.partial(score, episodes=episodes, greedy=greedy)
-    return (
-        machine.spread(jax.vmap(start, (None, 0)), [False, True], devices),
-        machine.spread(advancing, [True, False, True, True, False], devices, donate_argnums=0),
-        machine.spread(jax.vmap(scoring, (0, None, 0)), [True, False, True], devices),
-    )
+    def stage(function: Any, split: list[bool]) -> Any:
+        return machine.spread(over_tile(function, split), split, devices, crowded)
+
+    (loop, tickets), firsts = structure.unflatten(shapes), np.zeros(len(devices), np.uint32)
+    # Lowering holds Python's lock and compiling does not, so each stage compiles during the next.
+    with ThreadPoolExecutor() as pool:
+        starting = stage(start, [False, True]).lower(loop, tickets)
+        jobs, progress = {"start": pool.submit(starting.compile)}, starting.out_info
+        split = [True, False, True, True, False]
+        onward = machine.spread(advancing, split, devices, crowded, donate_argnums=0)
+        onward = onward.lower(progress, loop, tickets, firsts, np.uint32(0))
+        jobs["advance"] = pool.submit(onward.compile)
+        scoring = functools.partial(score, episodes=episodes, greedy=greedy)
+        scoring = stage(scoring, [True, False, True]).lower(progress, loop, tickets)
+        jobs["score"] = pool.submit(scoring.compile)
+    stages = {name: job.result() for name, job in jobs.items()}
+    scratch = {name: own.memory_analysis().temp_size_in_bytes for name, own in stages.items()}
+    return Programs(**stages, scratch=scratch)

@@ -42,6 +42,19 @@ def tile_width(agents: int, program: Jaxpr, lanes: int, widest: int | None = Non
     return next(w for w in load if load[w] <= 1.02 * least)
 
 
+def over_tile(function: Callable[..., T], split: list[bool]) -> Callable[..., T]:
+    """Return `function` mapped over the first axis of the arguments that `split` marks."""
+
+    def tiled(*args: Any) -> T:
+        if len(jax.tree.leaves(args[split.index(True)])[0]) > 1:
+            return jax.vmap(function, [0 if cut else None for cut in split])(*args)
+        # An axis of length 1 would keep XLA from fusing operations across each matrix product.
+        own = (trees.take(arg, 0) if cut else arg for arg, cut in zip(args, split, strict=True))
+        return trees.take(function(*own), None)
+
+    return tiled
+
+
 def rows_of(agents: int, size: int) -> np.ndarray:
     """Return the agents' indices as [rows, size]. The last row is padded with repeats."""
     return np.minimum(np.arange(_divide_up(agents, size) * size), agents - 1).reshape(-1, size)

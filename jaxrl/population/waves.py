@@ -11,18 +11,15 @@ from jaxrl.population.memory import Plan
 from jaxrl.population.position import filled, named
 from jaxrl.population.programs import Scored, Ticket
 from jaxrl.population.tiles import in_threads, join_rows, rows_of
-from jaxrl.training.loop import Loop, Progress
+from jaxrl.training.loop import Progress
 
 
 class Wave:
     """A stop leaves rows as they are, so tiles may have done different numbers of blocks."""
 
-    def __init__(
-        self, loop: Loop, tickets: Ticket, plan: Plan, restored: Arrays, stop: StopRequest
-    ) -> None:
+    def __init__(self, tickets: Ticket, plan: Plan, restored: Arrays, stop: StopRequest) -> None:
         """Start the agents, or carry on from `restored`, which is as `pack` gives it."""
-        self.loop = jax.device_put(loop, machine.sharding(plan.devices, False))
-        self.plan, self.stop, self.agents = plan, stop, len(tickets.index)
+        self.plan, self.loop, self.stop, self.agents = plan, plan.loop, stop, len(tickets.index)
         rows = rows_of(self.agents, plan.width * len(plan.devices))
         self.tickets = [machine.deal(trees.take(tickets, row), plan.devices) for row in rows]
         self.done = np.zeros((len(rows), len(plan.devices)), np.uint32)  # Blocks, for each tile.
