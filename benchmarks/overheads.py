@@ -43,6 +43,7 @@ def process(words: list[str], **env: str) -> None:
 
 
 def starts(scratch: Path, peer: str | None) -> None:
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # Both sides get cached bytecode, as users do.
     interleaved(
         {
             "`import jax, flax.linen, optax`": lambda: process(
@@ -75,11 +76,8 @@ def starts(scratch: Path, peer: str | None) -> None:
 
 
 def afterwards(scratch: Path) -> None:
-    (algo, steps, _), env, out = (
-        jaxrl.preset("ppo", "CartPole-v1"),
-        jaxrl.make("CartPole-v1"),
-        scratch / "run",
-    )
+    algo, steps, _ = jaxrl.preset("ppo", "CartPole-v1")
+    env, out = jaxrl.make("CartPole-v1"), scratch / "run"
     result = jaxrl.run(algo, env, steps, num_seeds=1024, out=out)
     policy, key, obs = result.policy(0), jax.random.key(0), np.zeros(4, np.float32)
     print(f"| Evaluating 1,024 agents on 32 episodes each | {result.eval_seconds:.3g} s |")

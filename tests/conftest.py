@@ -1,4 +1,5 @@
 import os
+import sys
 from unittest import mock
 
 import hypothesis
@@ -6,6 +7,9 @@ import pytest
 
 hypothesis.settings.register_profile("quick", max_examples=25, deadline=None, derandomize=True)
 hypothesis.settings.load_profile("quick")
+# Without cached bytecode, each process that a test starts would spend seconds on its imports.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+sys.dont_write_bytecode = False
 # Tests compile far more than they compute.
 os.environ["XLA_FLAGS"] = "--xla_backend_optimization_level=1 " + os.environ.get("XLA_FLAGS", "")
 

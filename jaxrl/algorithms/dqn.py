@@ -64,9 +64,8 @@ class DQN(QNetworkLearner, OffPolicy):
         state, metrics = super().update(state, batch, noise, clock)
         steps = state.steps_since_copy + self.rollout_size
         target = trees.select(steps >= self.target_period, state.policy.params, state.target_params)
-        return state.replace(
-            target_params=target, steps_since_copy=steps % self.target_period
-        ), metrics
+        state = state.replace(target_params=target, steps_since_copy=steps % self.target_period)
+        return state, metrics
 
     def learn(
         self, state: DQNState, replay: ops.Replay, noise: Array, number: Array, clock: Clock

@@ -69,7 +69,8 @@ class PPO(WithCritic, MaybeRecurrent):
             policy_loss = ops.kl_penalty_loss(ratios, advantages, kl, kl_coef=kl_coef)
         value_loss = ops.value_loss(policy.scaled_value(samples.obs), samples.target)
         entropy = distribution.entropy().mean()
-        return policy_loss + self.value_coef * value_loss - self.entropy_coef * entropy, {
+        loss = policy_loss + self.value_coef * value_loss - self.entropy_coef * entropy
+        return loss, {
             "policy_loss": policy_loss,
             "value_loss": value_loss,
             "entropy": entropy,

@@ -33,9 +33,8 @@ class PQN(QNetworkLearner, WithEpochs):
 
     def noise(self, key: Array, spec: Spec, iterations: int) -> tuple[Array, Array]:
         action_key, update_key = jax.random.split(key)
-        return self.acting_noise(action_key, spec, iterations), jax.random.split(
-            update_key, iterations
-        )
+        update_keys = jax.random.split(update_key, iterations)
+        return self.acting_noise(action_key, spec, iterations), update_keys
 
     def update(
         self, state: DeepState, batch: Transition, noise: Array, clock: Clock

@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from jaxrl import ops
 from jaxrl.algorithms.base import EpsilonSchedule, Learner
 from jaxrl.core.protocols import Clock, Metrics, Transition
 from jaxrl.core.settings import setting
@@ -58,7 +59,7 @@ class Tabular(Learner):
 
     def target(self, step: Transition, next_values: Array) -> Array:
         """Return r + γV(s′), or r alone where the episode terminated."""
-        return step.reward + self.gamma * jnp.where(step.terminated, 0, next_values)
+        return ops.td_targets(step.reward, next_values, step.terminated, gamma=self.gamma)
 
 
 class Prediction(Tabular):

@@ -1,5 +1,7 @@
 """The `jaxrl` command: flags in, tables and progress out."""
 
+import atexit
+import gc
 import sys
 from collections.abc import Sequence
 
@@ -35,6 +37,7 @@ _COMMANDS = {
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run a command and return its exit status: 2 for a mistake in what was asked."""
+    atexit.register(gc.freeze)  # Collecting JAX's objects at exit would take a third of a second.
     argv = list(sys.argv[1:] if argv is None else argv)
     if not argv or argv[0] in ("-h", "--help", "help"):
         print("usage: jaxrl COMMAND [--help]\n")

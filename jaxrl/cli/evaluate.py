@@ -68,10 +68,8 @@ def main(argv: Sequence[str]) -> int:
     print(f"{config['algorithm']} from {result.out}, on {env.name}")
     threshold = thresholds.pop() if len(thresholds) == 1 else None
     counted = f"{count:,}" if agent is None else f"number {agent}, of {count:,}"
-    rows, ranked = (
-        score_rows(returns[wanted], threshold, episodes, greedy),
-        agent is None and len(result.settings) > 1,
-    )
+    rows = score_rows(returns[wanted], threshold, episodes, greedy)
+    ranked = agent is None and len(result.settings) > 1
     print_rows([("Agents", counted), *(rows[:1] if ranked else rows)])
     if ranked:
         scored = returns.reshape(result.returns.shape)

@@ -15,7 +15,7 @@ from jaxrl.cli.request import RUN_FIELDS, SEARCH_DEFAULTS, Request, build_reques
 from jaxrl.cli.tables import print_table
 from jaxrl.core.errors import JaxrlError
 from jaxrl.core.settings import Field
-from jaxrl.population import Interrupted, Result, run
+from jaxrl.population import Result, run
 from jaxrl.population.folder import Folder
 from jaxrl.population.hosts import Hosts
 from jaxrl.population.job import Job
@@ -57,13 +57,8 @@ def main(argv: Sequence[str]) -> int:
         for count, (folder, request) in enumerate(requests.items(), 1):
             if hosts.index == 0:
                 print(f"{count} of {len(requests)}: {folder}", flush=True)
-            options: dict[str, Any] = request.options | dict(
-                out=folder, hosts=hosts, overwrite=False
-            )
-            try:
-                results.append(run(request.algo, request.env, **options))
-            except Interrupted as stop:
-                raise Interrupted(stop.saved, stop.signal) from None
+            own: dict[str, Any] = dict(out=folder, hosts=hosts, overwrite=False)
+            results.append(run(request.algo, request.env, **request.options | own))
     print_table(Table(_HEADER, [_row(result) for result in results]))
     print(f"\nReport: {report.write(results, out / report.FILE, overwrite=bool(replaced))}")
     return status(results)

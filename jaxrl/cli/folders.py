@@ -56,12 +56,9 @@ def check_replaceable(file: Path, signature: bytes, overwrite: bool, whole: bool
         return
     try:
         with file.open("rb") as old:
-            if (
-                old.read(len(signature) + 1) == signature
-                if whole
-                else signature in old.read(_HEAD_BYTES)
-            ):
-                return
+            head = old.read(len(signature) + 1 if whole else _HEAD_BYTES)
+        if head == signature or (signature in head and not whole):
+            return
     except OSError as error:
         raise JaxrlError(f"Cannot write {file}: {error.strerror}.") from error
     raise JaxrlError(f"{file} holds something else. Move it, or replace it with --overwrite.")

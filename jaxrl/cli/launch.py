@@ -37,14 +37,14 @@ def resumable(command: Sequence[str], hosts: Hosts) -> Iterator[None]:
     """If training within this is cut short, say which command carries it on."""
     use_compilation_cache()
 
-    def advice(begun: bool = True) -> str:
-        words = [word for word in command if not (begun and word.startswith("--overwrite"))]
+    def advice(still_to_replace: bool = False) -> str:
+        words = [w for w in command if still_to_replace or not w.startswith("--overwrite")]
         return f"To go on:\n  jaxrl {shlex.join(words)}"
 
     try:
         yield
     except Interrupted as stop:
-        raise Exit(128 + stop.signal, f"{stop.saved} {advice(stop.begun)}") from None
+        raise Exit(128 + stop.signal, f"{stop.saved} {advice(stop.still_to_replace)}") from None
     except HostLost as loss:
         raise Exit(1, f"error: {loss} {advice()}") from None
     if hosts.index:

@@ -45,8 +45,8 @@ def main(argv: Sequence[str]) -> int:
     score, steps = animation.render(
         agent.policy, agent.env, file, key, greedy=greedy, max_steps=max_steps
     )
-    who = f"Agent {agent.number}" + f", the best of {result.returns.size:,}," * (
-        index is None and result.returns.size > 1
-    )
+    who = f"Agent {agent.number}"
+    if index is None and result.returns.size > 1:
+        who += f", the best of {result.returns.size:,},"
     print(f"{who} got {number(float(score))} in {steps:,} steps: {file}")
     return 0

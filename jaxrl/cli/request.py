@@ -69,9 +69,8 @@ def _read_request(command: str, argv: Sequence[str], description: str | None) ->
     config = (read_config(source) if source else {}) | first | named
     base = SEARCH_DEFAULTS if searches else {} if config.keys() & {"algorithm", "env"} else MAIN_JOB
     defaults = base | layered(config, source)
-    if not searches and {*defaults, *(word[2:].partition("=")[0] for word in argv)} & {
-        *space.NAMES
-    }:
+    given = {*defaults, *(word[2:].partition("=")[0] for word in argv)}
+    if not searches and given.intersection(space.NAMES):
         raise JaxrlError("train runs one setting. To try several, use `jaxrl sweep`.")
 
     algorithm = defaults["algorithm"]

@@ -9,7 +9,7 @@ from jaxrl.population import Result
 from jaxrl.population.result import span
 from jaxrl.report import stats
 from jaxrl.report.rankings import Table, ranked_table
-from jaxrl.report.series import interval, number
+from jaxrl.report.series import interval, number, reached
 
 _RANKED_ROWS = 30
 
@@ -46,10 +46,8 @@ def result_rows(result: Result) -> list[tuple[str, str]]:
     scoring = result.solved_return, config["eval_episodes"], config["eval_greedy"]
     scores, agents = score_rows(result.returns, *scoring), f"{result.returns.size:,}"
     if settings > 1:
-        scores, agents = (
-            scores[:1],
-            f"{agents} ({settings:,} settings × {config['num_seeds']:,} seeds)",
-        )
+        scores = scores[:1]
+        agents += f" ({settings:,} settings × {config['num_seeds']:,} seeds)"
     elif failed := np.flatnonzero(result.diverged)[:4].tolist():
         listed = [f"agent {i} by step {result.diverged_at.flat[i]:,}" for i in failed[:3]]
         scores.append(("", ", ".join(listed + ["…"] * (len(failed) > 3))))
@@ -81,9 +79,8 @@ def score_rows(
     if healthy.size and count >= stats.MIN_SEEDS:
         estimate = stats.iqm_interval(returns.ravel())
         rows.append(("IQM", f"{number(estimate.value)} (95% interval {interval(estimate)})"))
-    if solved_return is not None:
-        solved = int((healthy >= solved_return).sum())
-        share = f"{solved / count:.1%} ({solved:,} of {count:,})"
+    if (solved := reached(returns, solved_return)) is not None:
+        share = f"{solved.mean():.1%} ({solved.sum():,} of {count:,})"
         rows.append(("Solved", f"{share}, at a return of {solved_return:g} or more"))
     if healthy.size < count:
         rows.append(("Diverged", f"{count - healthy.size:,} of {count:,}, not counted in Return"))

@@ -13,6 +13,11 @@ def missing_extra(feature: str, extra: str) -> JaxrlError:
     return JaxrlError(f"{feature} needs an extra. In the clone of jaxrl, run: {command}")
 
 
+def brief(error: Exception) -> str:
+    """Return another library's error in one line."""
+    return f"{type(error).__name__}: {error}".partition("\n")[0]
+
+
 def unknown(kind: str, name: object, options: Iterable[str]) -> JaxrlError:
     """Return the error for a name that is not among `options`, naming the nearest ones."""
     by_spelling = {spelling(option): option for option in options}

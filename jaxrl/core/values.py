@@ -5,6 +5,7 @@ import math
 import numbers
 from typing import Any
 
+import flax.linen
 import jax
 import numpy as np
 
@@ -81,14 +82,19 @@ def show(value: Any) -> str:
 def describe(code: Any) -> str:
     """Return a user's object in words that are the same in every process."""
     if dataclasses.is_dataclass(code) and not isinstance(code, type):
-        # Flax adds `parent` and `name` to every module, for its own bookkeeping.
-        names = [f.name for f in dataclasses.fields(code) if f.name not in ("parent", "name")]
-        fields = ", ".join(f"{name}={describe(getattr(code, name))}" for name in names)
+        fields = ", ".join(f"{name}={describe(value)}" for name, value in own_fields(code).items())
         return f"{type(code).__name__}({fields})"
     if type(code) in (list, tuple):
         return f"[{', '.join(map(describe, code))}]"
     is_plain = isinstance(code, numbers.Number | str | None)
     return repr(code) if is_plain else getattr(code, "__name__", type(code).__name__)
+
+
+def own_fields(instance: Any) -> dict[str, Any]:
+    """Return a dataclass's values by name, less the two that Flax adds to every module."""
+    added = ("parent", "name") if isinstance(instance, flax.linen.Module) else ()
+    names = (field.name for field in dataclasses.fields(instance))
+    return {name: getattr(instance, name) for name in names if name not in added}
 
 
 def _unwrap(value: Any) -> Any:

@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxrl.core.errors import JaxrlError
+from jaxrl.core.errors import JaxrlError, brief
 from jaxrl.core.masks import find_mask, standard_mask
 from jaxrl.core.spaces import (
     Box,
@@ -173,4 +173,4 @@ def _explain(env: Any, error: Exception) -> JaxrlError:
             f"{env.name}'s reset_env must return (obs, state), and its step_env "
             "(obs, state, reward, terminated, info)."
         )
-    return JaxrlError(f"{place}: {type(error).__name__}: {str(error).partition(chr(10))[0]}")
+    return JaxrlError(f"{place}: {brief(error)}")

@@ -78,10 +78,8 @@ class RandomMaze(TimedEnv):
     def step(self, state: MazeState, action: Array, noise: None) -> tuple[MazeState, Outcome]:
         ahead = jnp.clip(state.agent + jnp.asarray(MOVES, jnp.int32)[action], 0, self.size - 1)
         agent = jnp.where(state.walls[ahead[0], ahead[1]], state.agent, ahead)
-        state, arrived = (
-            state._replace(agent=agent, time=state.time + 1),
-            (agent == state.goal).all(),
-        )
+        state = state._replace(agent=agent, time=state.time + 1)
+        arrived = (agent == state.goal).all()
         reward, late = arrived.astype(jnp.float32), state.time >= self.time_limit
         return state, Outcome(self._observe(state), reward, arrived, late)
 
@@ -108,9 +106,8 @@ def _spanning_tree(priorities: Array) -> Array:
         reached, opened = carry  # Of each door's two rooms, and of each door.
         door = jnp.where(reached[0] != reached[1], order, 2).argmin()
         pair, both = jnp.stack(rooms)[:, door], np.stack(rooms)
-        return reached | (both == pair[0]) | (both == pair[1]), opened | (
-            np.arange(len(order)) == door
-        )
+        reached |= (both == pair[0]) | (both == pair[1])
+        return reached, opened | (np.arange(len(order)) == door)
 
     start = jnp.stack(rooms) == 0, jnp.zeros(len(order), bool)
     _, opened = jax.lax.fori_loop(0, side**2 - 1, open_door, start)

@@ -115,9 +115,8 @@ class MaximizationBias(TimedEnv):
     def step(self, state: Array, action: Array, noise: Array) -> tuple[Any, Outcome]:
         at_b, obs = state == 1, Masked(jnp.int32(1), jnp.ones(10, bool))
         reward = jnp.where(at_b, noise - 0.1, 0)
-        return jnp.int32(1), Outcome(
-            obs, reward, at_b | (action != 0), state + 1 >= self.time_limit
-        )
+        terminated, truncated = at_b | (action != 0), state + 1 >= self.time_limit
+        return jnp.int32(1), Outcome(obs, reward, terminated, truncated)
 
 
 def _grid_task(

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxrl.core.errors import JaxrlError
+from jaxrl.core.errors import JaxrlError, brief
 from jaxrl.core.spaces import Box, Composite, Discrete, ObservationSpace, batch_shape, map_parts
 from jaxrl.networks.layer_norm import LayerNorm
 from jaxrl.networks.layers import GRU, Linear, convolutions, patches
@@ -68,10 +68,9 @@ class Network(nn.Module):
         except Exception as error:
             if self.torso is None or isinstance(error, JaxrlError):
                 raise
-            reason = f"{type(error).__name__}: {str(error).partition(chr(10))[0]}"
             raise JaxrlError(
                 f"network must take a batch of {self.observation_space} and return [batch, "
-                f"features], with no dropout or batch statistics. It raised {reason}"
+                f"features], with no dropout or batch statistics. It raised {brief(error)}"
             ) from error
         if others := variables.keys() - {"params"}:
             raise JaxrlError(f"network keeps {', '.join(others)}, but only params are trained.")
@@ -113,8 +112,5 @@ def _floats(space: Box | Discrete, x: Array, count: int) -> Array:
     x = x.reshape(count, *space.shape)
     if isinstance(space, Discrete):
         return nn.one_hot(x, space.n, dtype=jnp.float32)
-    return (
-        x.astype(jnp.float32) / 255
-        if space.is_image and x.dtype == jnp.uint8
-        else x.astype(jnp.float32)
-    )
+    is_pixels = space.is_image and x.dtype == jnp.uint8
+    return x.astype(jnp.float32) / 255 if is_pixels else x.astype(jnp.float32)

@@ -124,8 +124,10 @@ class Gaussian(NamedTuple):
         return self.mean + jnp.exp(self.log_std) * normal
 
     def log_prob(self, action: Array) -> Array:
-        z = (action - self.mean) * jnp.exp(-self.log_std)
-        return -(0.5 * z**2 + self.log_std + 0.5 * math.log(2 * math.pi)).sum(-1)
+        return self.log_prob_of_sample((action - self.mean) * jnp.exp(-self.log_std))
+
+    def log_prob_of_sample(self, normal: Array) -> Array:
+        return -(0.5 * normal**2 + self.log_std + 0.5 * math.log(2 * math.pi)).sum(-1)
 
     def entropy(self) -> Array:
         return (self.log_std + 0.5 * math.log(2 * math.pi * math.e)).sum(-1)
@@ -153,7 +155,7 @@ class SquashedGaussian(NamedTuple):
         """Return the log-density of `sample(normal)`. Near ±1 the sample could not be inverted."""
         x = jnp.abs(Gaussian(*self).sample(normal))
         log_slope = 2 * (math.log(2) - x - jnp.log1p(jnp.exp(-2 * x)))  # Of tanh, at x.
-        return -(0.5 * normal**2 + self.log_std + 0.5 * math.log(2 * math.pi) + log_slope).sum(-1)
+        return Gaussian(*self).log_prob_of_sample(normal) - log_slope.sum(-1)
 
 
 class Dithered(NamedTuple):

@@ -74,6 +74,5 @@ class Replay(struct.PyTreeNode):
         extra = jnp.minimum(steps.ended.at[-1].set(True).argmax(0), newer)
         reward = (gamma**ahead * steps.reward).sum(0, where=ahead <= extra)
         last = self.get((slots + extra * stride) % self.capacity)
-        return last._replace(obs=first.obs, action=first.action, reward=reward), gamma ** (
-            extra + 1
-        )
+        stretched = last._replace(obs=first.obs, action=first.action, reward=reward)
+        return stretched, gamma ** (extra + 1)

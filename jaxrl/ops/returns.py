@@ -85,12 +85,12 @@ def n_step_returns(
     """Return r₁ + γr₂ + … + γⁿV, with fewer terms where the episode or the rollout ends sooner."""
     chex.assert_equal_shape([rewards, next_values, terminated, truncated])
     cut = jnp.logical_or(terminated, truncated).at[-1].set(True)
-    tails = jnp.where(terminated, 0.0, next_values)
+    one_step = td_targets(rewards, next_values, terminated, gamma=gamma)
 
     def lengthen(_: int, returns: Array) -> Array:
-        return rewards + gamma * jnp.where(cut, tails, jnp.roll(returns, -1, axis=0))
+        return jnp.where(cut, one_step, rewards + gamma * jnp.roll(returns, -1, axis=0))
 
-    return jax.lax.fori_loop(1, min(n, len(rewards)), lengthen, rewards + gamma * tails)
+    return jax.lax.fori_loop(1, min(n, len(rewards)), lengthen, one_step)
 
 
 def _sum_backwards(terms: Array, ended: Array, decay: Scalar) -> Array:

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 
 from jaxrl.core import masks
-from jaxrl.core.errors import JaxrlError, missing_extra
+from jaxrl.core.errors import JaxrlError, brief, missing_extra
 from jaxrl.core.files import write_atomically
 from jaxrl.core.spaces import Box, Masked, split_mask
 from jaxrl.core.tracing import usual_rules
@@ -58,7 +58,6 @@ def write(policy: Policy, path: str | os.PathLike[str]) -> None:
     except JaxrlError:
         raise
     except Exception as error:
-        reason = f"{type(error).__name__}: {str(error).partition(chr(10))[0]}"
-        raise JaxrlError(f"jax2onnx cannot convert this policy. It raised {reason}") from error
+        raise JaxrlError(f"jax2onnx cannot convert this policy. {brief(error)}") from error
     model.producer_name = "jaxrl"
-    write_atomically(os.path.expanduser(path), model.SerializeToString())
+    write_atomically(path, model.SerializeToString())

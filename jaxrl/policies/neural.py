@@ -96,11 +96,9 @@ class QPolicy(NeuralPolicy):
 
     def _mask(self, obs: Any) -> Array | None:
         space, (_, mask) = self.spec.action_space, split_mask(obs)
-        return (
-            space.joint_mask(mask)
-            if isinstance(space, MultiDiscrete) and mask is not None
-            else mask
-        )
+        if isinstance(space, MultiDiscrete) and mask is not None:
+            return space.joint_mask(mask)
+        return mask
 
 
 @storable

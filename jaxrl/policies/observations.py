@@ -28,9 +28,9 @@ def checked(spec: Spec, obs: Any) -> tuple[Any, tuple[int, ...]]:
     if len(batches) > 1:
         raise JaxrlError(f"An observation's parts differ in their batch axes: {sorted(batches)}.")
     batch = batches.pop()
-    return obs if mask is None else Masked(
-        obs, standard_mask(mask, spec.action_space, batch)
-    ), batch
+    if mask is not None:
+        obs = Masked(obs, standard_mask(mask, spec.action_space, batch))
+    return obs, batch
 
 
 def _checked_part(space: Box | Discrete, x: Any) -> Any:

@@ -3,7 +3,6 @@
 Only classes marked `storable` are ever built from a file, so loading one runs no code.
 """
 
-import dataclasses
 import json
 import os
 from collections.abc import Callable
@@ -18,6 +17,7 @@ import safetensors.numpy
 from jaxrl.core.errors import JaxrlError
 from jaxrl.core.files import check_format, write_atomically
 from jaxrl.core.spaces import Box, Composite, Discrete, MultiDiscrete, Spec
+from jaxrl.core.values import own_fields
 from jaxrl.networks import Network
 from jaxrl.networks.torsos import MissingTorso, resupplied, stand_in
 from jaxrl.ops import Moments
@@ -63,7 +63,7 @@ def check_storable(shapes: Any) -> None:
 
 def read(path: str | os.PathLike[str], network: Any = None) -> Any:
     """Return the tree that `write` stored, with NumPy arrays, and `network` where a user's was."""
-    if not Path(path).is_file():
+    if not (path := Path(path).expanduser()).is_file():
         raise JaxrlError(f"There is no file {path}.")
     try:
         with safetensors.safe_open(path, "numpy") as file:
@@ -93,11 +93,7 @@ def _encode(node: Any, path: str, arrays: dict[str, np.ndarray]) -> Any:
     name = type(node).__name__
     if _CLASSES.get(name) is not type(node):
         raise JaxrlError(f"A {name} cannot be saved. Mark its class with @jaxrl.storable.")
-    # Flax adds `parent` and `name` to every module, for its own bookkeeping.
-    fields = [
-        f.name for f in dataclasses.fields(_CLASSES[name]) if f.name not in ("parent", "name")
-    ]
-    return {"class": name, "fields": children((f, getattr(node, f)) for f in fields)}
+    return {"class": name, "fields": children(own_fields(node).items())}
 
 
 def _decode(node: Any, array: Callable[[str], np.ndarray], network: Any) -> Any:

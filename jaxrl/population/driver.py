@@ -43,11 +43,16 @@ class Driver:
     checkpoint_seconds: float | None
     stop: StopRequest
 
+    def __post_init__(self) -> None:
+        self.position = Position()
+        self._clock = self._saved = time.perf_counter()  # The latest lap, and checkpoint.
+        self._cost = self._guess = 0.0  # A checkpoint's seconds, as timed and as expected.
+
     def restore(self, networks: list[Any]) -> Position:
         """Return where training starts: at the folder's newest checkpoint, or at the beginning."""
         arrays = self.hosts.ask_first(lambda: self.folder.restore() if self.folder else None)
-        self.position = Position.unpack(arrays, networks) if arrays else Position()
-        self._saved, self._cost = time.perf_counter(), 0.0
+        if arrays:
+            self.position = Position.unpack(arrays, networks)
         return self.position
 
     def train_next_group(self, plan: Plan) -> None:
@@ -56,14 +61,17 @@ class Driver:
         group, self._clock = self.groups[len(earlier)], time.perf_counter()
         if position.width != plan.width:  # Agents under way start again, in their new tiles.
             position.width, position.wave = plan.width, {}
-        self._began = False
+        finished_before = position.count_finished
         while (first := position.count_finished) < group.agents:
             wave, places = self._next_wave(group, plan, first)
             # Until one has been timed, a checkpoint is guessed to write 200 MB a second.
             self._guess = 1 + len(places) * self.hosts.count * plan.state_bytes / 2e8
             if self.board:
                 self.board.begin(group, places)
-            self._learn(wave, sum(g.steps for g in earlier) + first * group.steps // group.agents)
+            if first == finished_before:
+                steps = sum(g.steps for g in earlier) + first * group.steps // group.agents
+                self.display.begin_training(steps + sum(self.hosts.gather(wave.steps)))
+            self._learn(wave)
             self._score(wave)
             del wave  # Before the next is allocated.
             if position.count_finished < group.agents:
@@ -90,13 +98,10 @@ class Driver:
         restored = trees.take(restored, slice(*bounds))
         return Wave(tickets, plan, restored, self.stop), places
 
-    def _learn(self, wave: Wave, steps_before: int) -> None:
+    def _learn(self, wave: Wave) -> None:
         seconds = max(_ROUND_SECONDS, _CALL_SECONDS * len(wave.states) / wave.plan.workers)
         seconds, blocks = min(seconds, self.checkpoint_seconds or seconds), 1
         news = np.array(self.hosts.gather([wave.reached, wave.steps]))
-        if not self._began:
-            self.display.begin_training(steps_before + int(news[:, 1].sum()))
-            self._began = True
         while (reached := int(news[:, 0].min())) < wave.loop.schedule.blocks:
             began, steps = time.perf_counter(), news[:, 1].sum()
             wave.advance(min(reached + blocks, wave.loop.schedule.blocks))

@@ -11,9 +11,10 @@ from typing import Any
 class Interrupted(KeyboardInterrupt):
     """A run with a folder was stopped by a signal."""
 
-    def __init__(self, saved: str, signal: int, begun: bool = True) -> None:
-        super().__init__(f"{saved} Repeat the call{', without overwrite,' * begun} to go on.")
-        self.saved, self.signal, self.begun = saved, signal, begun
+    def __init__(self, saved: str, signal: int, still_to_replace: bool = False) -> None:
+        advice = "" if still_to_replace else ", without overwrite,"
+        super().__init__(f"{saved} Repeat the call{advice} to go on.")
+        self.saved, self.signal, self.still_to_replace = saved, signal, still_to_replace
 
 
 @dataclasses.dataclass

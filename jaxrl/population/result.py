@@ -18,7 +18,7 @@ from jaxrl.policies.policy import usable
 from jaxrl.policies.storage import storable
 from jaxrl.population.sweep import Point, Sweep, label
 from jaxrl.report import stats, tidy
-from jaxrl.report.series import Series
+from jaxrl.report.series import Series, reached
 
 
 @storable
@@ -69,7 +69,7 @@ class Result:
     @property
     def solved(self) -> np.ndarray | None:
         """Whether each agent reached the task's threshold. None if the task has none."""
-        return None if self.solved_return is None else self.returns >= self.solved_return
+        return reached(self.returns, self.solved_return)
 
     @functools.cached_property
     def settings(self) -> list[Point]:

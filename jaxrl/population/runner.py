@@ -3,6 +3,7 @@
 import contextlib
 import os
 import time
+import warnings
 from typing import Any
 
 from jaxrl.core import values
@@ -15,12 +16,14 @@ from jaxrl.population.board import Board
 from jaxrl.population.config import differences
 from jaxrl.population.display import Display
 from jaxrl.population.driver import Driver
-from jaxrl.population.folder import Folder, folder_path
+from jaxrl.population.folder import EVENTS, Folder, folder_path
 from jaxrl.population.hosts import Hosts
 from jaxrl.population.interrupts import Interrupted, StopRequest, deferred_signals
 from jaxrl.population.job import Job
 from jaxrl.population.result import Result
 from jaxrl.population.sweep import SweepLike
+
+_NO_EVENTS = "This run has already finished, and TensorBoard events are only written as one trains."
 
 
 @usual_rules()
@@ -74,6 +77,8 @@ def run(
                 folder = stack.enter_context(Folder(path, job.config, overwrite))
             stored = folder.finished(job.networks) if folder else None
             if hosts.ask_first(lambda: stored is not None):
+                if board and not (path / EVENTS).exists():
+                    warnings.warn(_NO_EVENTS, stacklevel=3)
                 return _shared(stored, job, hosts)
             stop = stack.enter_context(deferred_signals())
         title = f"{job.config['algorithm']} on {env.name}"
@@ -111,7 +116,8 @@ def _train(job: Job, driver: Driver, cap: int | None, copies: int, began: float)
         plan = _agreed_plan(planner, position.width, job, hosts)
         position.compile_seconds += time.perf_counter() - began
         if turn == 0 and (signal := max(hosts.gather(driver.stop.signal))):
-            raise Interrupted("Stopped before training.", signal, begun=False)
+            replacing = hosts.ask_first(lambda: folder is not None and folder.overwrite)
+            raise Interrupted("Stopped before training.", signal, still_to_replace=replacing)
         if turn == 0 and folder:
             folder.begin()
         driver.train_next_group(plan)

@@ -105,9 +105,7 @@ def sweepable(algo: Any, env: Environment, total_steps: int) -> Point:
 
 def fields(algo: Any) -> dict[str, Any]:
     """Return an algorithm's hyperparameters by name."""
-    if not dataclasses.is_dataclass(algo):
-        return {}
-    return {field.name: getattr(algo, field.name) for field in dataclasses.fields(algo)}
+    return values.own_fields(algo) if dataclasses.is_dataclass(algo) else {}
 
 
 def env_part(point: Mapping[str, Any]) -> dict[str, Any]:

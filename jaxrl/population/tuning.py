@@ -14,7 +14,6 @@ from jaxrl.core.protocols import Algorithm, Environment
 from jaxrl.policies import TablePolicy
 from jaxrl.population.folder import CONFIG, Folder, folder_path
 from jaxrl.population.hosts import Hosts
-from jaxrl.population.interrupts import Interrupted
 from jaxrl.population.job import Job
 from jaxrl.population.result import Result
 from jaxrl.population.runner import run
@@ -98,19 +97,14 @@ def tune(
             raise JaxrlError("Tuning ranks by return, which a prediction method cannot change.")
         if folder and hosts.index == 0:
             _prepare(folder, values.flag("overwrite", options.get("overwrite", False)))
-    options, grid_steps = (
-        options | {"overwrite": False},
-        whole.steps * len(points) // len(whole.sweep.points),
-    )
+    options["overwrite"] = False  # Old trials are gone already.
+    grid_steps = whole.steps * len(points) // len(whole.sweep.points)
     iteration = max(group.loop.schedule.steps_per_iteration for group in whole.groups)
     shortest, results = min(_LEAST_ITERATIONS * iteration, total_steps), list[Result]()
 
     def trial(name: str, algo: Any, env: Environment, steps: int, **more: Any) -> Result:
         own_seed, own_out = (seed + len(results)) % 2**32, folder and folder / name
-        try:
-            return run(algo, env, steps, seed=own_seed, out=own_out, **more, **options)
-        except Interrupted as stop:
-            raise Interrupted(stop.saved, stop.signal) from None  # Old trials are gone already.
+        return run(algo, env, steps, seed=own_seed, out=own_out, **more, **options)
 
     for number, rung in enumerate(plan_rungs(len(points), num_seeds), 1):
         steps = max(int(total_steps * rung.share_of_steps), shortest)

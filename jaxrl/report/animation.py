@@ -54,5 +54,5 @@ def render(
     frame(0).save(
         gif, "GIF", append_images=later, duration=pauses, loop=0, comment=SIGNATURE, save_all=True
     )
-    write_atomically(os.path.expanduser(path), gif.getvalue())
+    write_atomically(path, gif.getvalue())
     return Evaluation(returns[-1], len(rewards))  # type: ignore[arg-type]

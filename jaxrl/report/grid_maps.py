@@ -60,10 +60,8 @@ def grid_maps(env: Any, gamma: float | None = None, policy: Any = None) -> list[
         if hasattr(policy, "value") and getattr(policy, "critic", True) is not None:
             title, own = "The agent's estimate", policy.value(np.arange(mdp.num_states))
         else:
-            title, own = (
-                "The policy's exact value",
-                policy_evaluation(mdp, chances, gamma=gamma).values,
-            )
+            title = "The policy's exact value"
+            own = policy_evaluation(mdp, chances, gamma=gamma).values
         likeliest = chances == chances.max(1, keepdims=True)
         maps.append(
             _map(title, env.grid, np.where(cell_labels(env.grid) == "G", 0, own), likeliest)

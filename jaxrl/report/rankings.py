@@ -55,9 +55,9 @@ def verdict(series: Sequence[Series], ranking: stats.Ranking) -> str:
         return "More than a quarter of the agents diverged in every one, so none can be ranked."
     if len(top.returns) < stats.MIN_SEEDS:
         return f"With fewer than {stats.MIN_SEEDS} seeds, the leaders cannot be told apart."
-    sure = "at 95% confidence" + f", allowing for {len(series) - 1:,} comparisons" * (
-        len(series) > 2
-    )
+    sure = "at 95% confidence"
+    if len(series) > 2:
+        sure += f", allowing for {len(series) - 1:,} comparisons"
     if leaders > 1:
         return f"The {leaders:,} leaders, marked *, cannot be told apart {sure}."
     return f"The first, {top.label}, is ahead of every other {sure}."

@@ -24,7 +24,12 @@ class Series(NamedTuple):
 
     @property
     def solved(self) -> np.ndarray | None:
-        return None if self.solved_return is None else self.returns >= self.solved_return
+        return reached(self.returns, self.solved_return)
+
+
+def reached(returns: np.ndarray, solved_return: float | None) -> np.ndarray | None:
+    """Return whether each agent reached a task's threshold, or None if the task has none."""
+    return None if solved_return is None else returns >= solved_return
 
 
 def number(value: float) -> str:

@@ -36,10 +36,8 @@ def iqm(scores: ArrayLike) -> Any:
 def iqm_interval(scores: ArrayLike, confidence: float = 0.95) -> Estimate:
     """Return the IQM with its interval, for each row of seeds."""
     ordered = _ordered(scores)
-    rows, tail = (
-        ordered.reshape(-1, ordered.shape[-1]),
-        bootstrap.tail_share(confidence, ordered.shape[-1]),
-    )
+    rows = ordered.reshape(-1, ordered.shape[-1])
+    tail = bootstrap.tail_share(confidence, ordered.shape[-1])
     weights = bootstrap.iqm_weights(ordered.shape[-1])
     ends = [
         bootstrap.percentiles(bootstrap.resampled_iqms(chunk, weights), tail)

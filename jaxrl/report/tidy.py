@@ -36,7 +36,7 @@ def write(path: str | os.PathLike[str], runs: Mapping[str, Sequence[Series]]) ->
                 ]
                 place = series.seed, i, series.steps[-1]
                 table.writerow([*source, next(agents), *point, *place, *result])
-    write_atomically(os.path.expanduser(path), text.getvalue().encode())
+    write_atomically(path, text.getvalue().encode())
 
 
 def _cell(value: Any) -> str:

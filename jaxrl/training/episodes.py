@@ -43,9 +43,8 @@ def record_episodes(
     if algo.num_envs != 1:
         raise JaxrlError(f"Episodes have one order only if num_envs is 1, not {algo.num_envs}.")
     loop = loop.replace(algo=_Recorder(loop.algo, values.whole("episodes", episodes), measure))
-    return loop.advance(loop.start(key), np.uint32(0), np.uint32(loop.schedule.blocks)).agent.state[
-        1
-    ]
+    progress = loop.advance(loop.start(key), np.uint32(0), np.uint32(loop.schedule.blocks))
+    return progress.agent.state[1]
 
 
 class _Recorder(struct.PyTreeNode):

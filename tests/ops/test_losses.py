@@ -1,6 +1,10 @@
 import jax
 import jax.numpy as jnp
+import numpy as np
+import optax
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from jaxrl import ops
 
@@ -35,3 +39,12 @@ def test_diagnostics():
     assert ops.explained_variance(targets / 2, targets) == pytest.approx(0.75)
     assert ops.explained_variance(targets, jnp.ones(3)) == 0
     assert ops.approximate_kl(jnp.log(jnp.array([2.0, 0.5]))) == pytest.approx(0.25)
+
+
+@given(st.integers(0, 1000), st.sampled_from([0, 1e-3, 1, 1e6]), st.sampled_from([0.5, 10, np.inf]))
+def test_gradients_are_clipped_as_optax_clips_them(seed, size, max_norm):
+    rng = np.random.default_rng(seed)
+    grads = [size * rng.standard_normal(s, np.float32) for s in [(), (3,), (40, 2), (2, 3, 4)]]
+    expected, _ = optax.clip_by_global_norm(max_norm).update(grads, None)
+    for ours, theirs in zip(ops.clip_by_norm(grads, max_norm), expected, strict=True):
+        np.testing.assert_allclose(ours, theirs, rtol=1e-5)

@@ -1,3 +1,4 @@
+import dataclasses
 import json
 
 import jax
@@ -32,6 +33,19 @@ def test_a_loaded_policy_keeps_its_normaliser_and_bounds(tmp_path):
     policy.save(tmp_path / "policy")
     loaded, obs = jaxrl.load_policy(tmp_path / "policy"), np.linspace(-3, 3, 30).reshape(10, 3)
     assert_same_bits((loaded.act(obs), loaded.value(obs)), (policy.act(obs), policy.value(obs)))
+
+
+@jaxrl.storable
+@dataclasses.dataclass
+class Pedigree:
+    name: str = ""
+    parent: str = ""
+
+
+def test_a_users_fields_are_kept_whatever_their_names_and_home_is_expanded(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    storage.write("~/file", Pedigree("foal", "mare"))
+    assert storage.read("~/file") == storage.read(tmp_path / "file") == Pedigree("foal", "mare")
 
 
 def header(**content):

@@ -114,7 +114,7 @@ def test_parallel_uses_every_device_whatever_the_count():
 import jax, jaxrl
 from jaxrl.population import machine
 spread, used = machine.spread, []
-machine.spread = lambda f, split, devices, *a: used.append(len(devices)) or spread(f, split, devices, *a)
+machine.spread = lambda *a: used.append(len(a[2])) or spread(*a)
 for count in (3, 7, 100_001):
     keys = jax.random.split(jax.random.key(0), count)
     bits, folded = jaxrl.parallel(lambda k: (jax.random.bits(k), jax.random.fold_in(k, 1)))(keys)

@@ -1,5 +1,6 @@
 import json
 
+import jax
 import numpy as np
 import pytest
 from hypothesis import given
@@ -109,6 +110,23 @@ def test_tune_finds_the_grids_best_in_a_third_of_its_steps():
     assert tuned.steps <= full.steps_in_all / 3 and tuned.grid_steps == full.steps_in_all
     assert len({result.config["seed"] for result in (*tuned.rungs, tuned.result)}) == 4
     assert tuned.algo == algo.replace(**tuned.best)
+
+
+def test_tensorboard_for_a_finished_run_is_explained(tmp_path):
+    tabular(out=tmp_path)
+    with pytest.warns(UserWarning, match="already finished"):
+        tabular(out=tmp_path, tensorboard=True)
+
+
+def test_programs_are_reused_until_jax_would_trace_afresh(monkeypatch):
+    found, real = [], programs.compile_programs
+    monkeypatch.setattr(
+        programs, "compile_programs", lambda *a: found.append(real(*a)) or found[-1]
+    )
+    tabular(), tabular(seed=1)
+    with jax.default_matmul_precision("highest"):
+        tabular()
+    assert found[0] is found[1] is not found[2]
 
 
 def test_tensorboard_follows_the_run_and_a_resumed_one_repeats_nothing(tmp_path, monkeypatch):
