@@ -60,7 +60,6 @@ class MonteCarloPrediction(MonteCarlo, Prediction):
     V(s) ← V(s) + α [G − V(s)]
     """
 
-    num_steps: int = 100
     learning_rate: float = 0.01
 
     def init(self, key: Array, spec: Spec) -> TableState:

@@ -39,11 +39,11 @@ class MaybeRecurrent(WithEpochs):
 
     @property
     def shuffled_items(self) -> int:
-        return self.num_envs if self.recurrent else self.rollout_size
+        return self.num_envs if self.recurrent else super().shuffled_items
 
     def select(self, samples: Any, indices: Array) -> Any:
         if not self.recurrent:
-            return trees.take(samples, indices)
+            return super().select(samples, indices)
         # Only the first memory is kept. The others are computed again, so gradients flow back.
         steps = (self.num_envs * jnp.arange(self.num_steps)[:, None] + indices).ravel()
         chosen = trees.take(samples, steps)

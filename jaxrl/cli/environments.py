@@ -15,6 +15,7 @@ from jaxrl.population import Result
 from jaxrl.population.sweep import env_part
 
 AGENT = Field(int, None, "Which agent, counting from 0. By default, the one that scored best.")
+GREEDY = Field(bool, None, "Act greedily; --no-greedy samples. By default, as the run did.")
 ENV = Field(str, None, "Another id, or MODULE:CLASS if the run used your own environment.")
 
 
@@ -49,7 +50,11 @@ def env_of_run(
         n: v for n, v in stored_params(config).items() if n != "layout" or "file" not in given
     }
     swept = {n: v for n, v in env_part(result.settings[setting]).items() if n not in given}
-    return build_env(name, stored | swept | given), swept
+    env = build_env(name, stored)
+    if building := {n: v for n, v in given.items() if n not in env.params}:
+        env = build_env(name, stored | building)
+    # The rest are changed as in training, so that those which follow from them change too.
+    return env.with_params(**swept, **{n: v for n, v in given.items() if n not in building}), swept
 
 
 class Agent(NamedTuple):
@@ -59,10 +64,14 @@ class Agent(NamedTuple):
     gamma: float | None
 
 
+def agent_number(result: Result, number: Any) -> int:
+    return values.whole("agent", number, 0, result.returns.size - 1)
+
+
 def healthy_agent(result: Result, number: Any) -> int:
     """Return the agent that was asked for, or else the best, unless it diverged."""
     number = np.nan_to_num(result.returns, nan=-np.inf).argmax() if number is None else number
-    number = values.whole("agent", number, 0, result.returns.size - 1)
+    number = agent_number(result, number)
     if result.diverged.flat[number]:
         raise JaxrlError(f"Agent {number} diverged, so its policy is of no use.")
     return number
@@ -76,7 +85,7 @@ def agent_of_run(
     result: Result, number: Any, name: str | None = None, given: dict[str, Any] | None = None
 ) -> Agent:
     """Return one agent, counting through a result's flattened axes, with its own environment."""
-    number = values.whole("agent", number, 0, result.returns.size - 1)
+    number = agent_number(result, number)
     setting = number // result.config["num_seeds"]
     env, _ = env_of_run(result, setting, name, given or {})
     gamma = (result.config["hyperparameters"] | result.settings[setting]).get("gamma")

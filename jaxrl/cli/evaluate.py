@@ -8,7 +8,7 @@ import jax
 import numpy as np
 
 from jaxrl.cli.cache import use_compilation_cache
-from jaxrl.cli.environments import ENV, env_of_run
+from jaxrl.cli.environments import ENV, GREEDY, agent_number, env_of_run
 from jaxrl.cli.parsing import Parser
 from jaxrl.cli.tables import print_ranking, print_rows, score_rows
 from jaxrl.cli.user_code import NETWORK, network_named
@@ -20,7 +20,7 @@ from jaxrl.training import evaluate
 
 _FIELDS = {
     "episodes": Field(int, 32, "Episodes for each agent."),
-    "greedy": Field(bool, None, "Act greedily; --no-greedy samples. By default, as the run did."),
+    "greedy": GREEDY,
     "seed": Field(int, 0, "The seed of the episodes."),
     "agent": Field(int, None, "Score only this agent, counting from 0."),
     "env": ENV,
@@ -38,10 +38,10 @@ def main(argv: Sequence[str]) -> int:
     result = load(flags["folder"], network_named(network))
     config, count = result.config, result.returns.size
     greedy = config["eval_greedy"] if greedy is None else values.flag("greedy", greedy)
-    key = jax.random.key(values.whole("seed", seed, 0, 2**32 - 1))
+    key = jax.random.key(values.seed(seed))
     wanted = np.ones(count, bool)
     if agent is not None:
-        wanted = np.arange(count) == values.whole("agent", agent, 0, count - 1)
+        wanted = np.arange(count) == agent_number(result, agent)
 
     use_compilation_cache()
     seeds, returns, thresholds = config["num_seeds"], np.full(count, np.nan), set()

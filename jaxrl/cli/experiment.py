@@ -18,7 +18,7 @@ from jaxrl.core.settings import Field
 from jaxrl.population import Result, run
 from jaxrl.population.folder import Folder
 from jaxrl.population.hosts import Hosts
-from jaxrl.population.job import Job
+from jaxrl.population.runner import check
 from jaxrl.report import stats
 from jaxrl.report.rankings import Table
 from jaxrl.report.series import interval, number
@@ -26,7 +26,6 @@ from jaxrl.report.series import interval, number
 MAX_RUNS = 1000
 _HEADER = ["Environment", "Algorithm", "Steps", "Seeds", "Solved", "IQM", "95% interval", "Time"]
 _SHARED = "num_seeds", "seed", "overwrite", "checkpoint_seconds", "max_memory", "tensorboard"
-_JOB = "total_steps", "num_seeds", "seed", "sweep", "eval_episodes", "eval_greedy", "initial_policy"
 _FIELDS = {
     "out": Field(
         str, None, "The folder for all the runs. By default, the file's name under runs/."
@@ -53,7 +52,7 @@ def main(argv: Sequence[str]) -> int:
             Folder.discard(folder)
 
     results: list[Result] = []
-    with resumable(["experiment", *argv], hosts):
+    with resumable(["experiment", *argv], hosts, bool(replaced)):
         for count, (folder, request) in enumerate(requests.items(), 1):
             if hosts.index == 0:
                 print(f"{count} of {len(requests)}: {folder}", flush=True)
@@ -76,7 +75,7 @@ def _checked_requests(
         name = entry.pop("name", None)
         try:
             request = build_request(SEARCH_DEFAULTS | layered(entry, flags["file"]), flags)
-            job = Job.create(request.algo, request.env, *(request.options[n] for n in _JOB))
+            job = check(request.algo, request.env, **request.options)
         except JaxrlError as error:
             raise JaxrlError(
                 f"For {name or entry['algorithm']} on {entry['env']}: {error}"
@@ -87,7 +86,7 @@ def _checked_requests(
         if str(folder).lower() in (str(other).lower() for other in requests):
             raise JaxrlError(f"Two runs would share {folder}. Give each a name of its own.")
         if hosts.index == 0 and folder.exists():
-            with Folder(folder, job.config, request.options["overwrite"]) as existing:
+            with Folder(folder, job.config, job.overwrite) as existing:
                 existing.check_same_run()
         requests[folder] = request
     hosts.gather(None)  # Any host's mistake arrives here.

@@ -28,17 +28,19 @@ def launch(function: Callable[..., T], request: Request, command: Sequence[str])
     title = f"{request.algorithm}-{request.env.name}"
     out = hosts.ask_first(lambda: options["out"] or str(new_folder(title)))
     arguments: dict[str, Any] = options | {"out": out}
-    with resumable([*command, *([] if options["out"] else ["--out", out])], hosts):
+    words = [*command, *([] if options["out"] else ["--out", out])]
+    with resumable(words, hosts, bool(options["overwrite"])):
         return function(request.algo, request.env, **arguments)
 
 
 @contextlib.contextmanager
-def resumable(command: Sequence[str], hosts: Hosts) -> Iterator[None]:
+def resumable(command: Sequence[str], hosts: Hosts, overwrites: bool) -> Iterator[None]:
     """If training within this is cut short, say which command carries it on."""
     use_compilation_cache()
 
     def advice(still_to_replace: bool = False) -> str:
-        words = [w for w in command if still_to_replace or not w.startswith("--overwrite")]
+        # The last flag wins, over an earlier one and over a file.
+        words = [*command, *["--no-overwrite"] * (overwrites and not still_to_replace)]
         return f"To go on:\n  jaxrl {shlex.join(words)}"
 
     try:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import jax
 
-from jaxrl.cli.environments import AGENT, ENV, agent_of_run, healthy_agent
+from jaxrl.cli.environments import AGENT, ENV, GREEDY, agent_of_run, healthy_agent
 from jaxrl.cli.folders import OVERWRITE, check_replaceable, output_file
 from jaxrl.cli.parsing import Parser
 from jaxrl.cli.user_code import NETWORK, network_named
@@ -18,7 +18,7 @@ from jaxrl.report.series import number
 _FIELDS = {
     "agent": AGENT,
     "seed": Field(int, 0, "The seed of the episode."),
-    "greedy": Field(bool, None, "Act greedily; --no-greedy samples. By default, as the run did."),
+    "greedy": GREEDY,
     "max_steps": Field(int, 1000, "Cut a longer episode off here."),
     "env": ENV,
     "network": NETWORK,
@@ -40,7 +40,7 @@ def main(argv: Sequence[str]) -> int:
     if file.suffix.lower() != ".gif":
         raise JaxrlError(f"--out must name a .gif file, not {file}.")
     check_replaceable(file, animation.SIGNATURE, overwrite)
-    key = jax.random.key(values.whole("seed", seed, 0, 2**32 - 1))
+    key = jax.random.key(values.seed(seed))
     greedy = result.config["eval_greedy"] if greedy is None else greedy
     score, steps = animation.render(
         agent.policy, agent.env, file, key, greedy=greedy, max_steps=max_steps

@@ -2,17 +2,8 @@
 
 from collections.abc import Sequence
 
-from jaxrl.cli.launch import launch, status
-from jaxrl.cli.request import read_request
-from jaxrl.cli.tables import heading, print_ranking, print_rows, result_rows
-from jaxrl.population import run
+from jaxrl.cli import train
 
 
 def main(argv: Sequence[str]) -> int:
-    request = read_request("sweep", argv, __doc__)
-    result = launch(run, request, ["sweep", *argv])
-    print(heading(result, request.has_preset))
-    print_rows([*result_rows(result), ("Files", result.out)])
-    if len(result.settings) > 1:
-        print_ranking(result)
-    return status([result])
+    return train.main(argv, "sweep", __doc__)

@@ -14,7 +14,7 @@ from jaxrl.core.files import write_atomically
 from jaxrl.population import tune
 from jaxrl.population.result import span
 from jaxrl.population.sweep import label
-from jaxrl.population.tuning import best_first
+from jaxrl.population.tuning import BEST_CONFIG, best_first
 from jaxrl.report.rankings import Table
 from jaxrl.report.series import number
 
@@ -37,7 +37,7 @@ def main(argv: Sequence[str]) -> int:
     print_rows([*result_rows(result), ("Files", result.out)])
 
     assert result.out
-    file, settings = result.out.with_name("best.toml"), settings_of(result.config)
+    file, settings = result.out.with_name(BEST_CONFIG), settings_of(result.config)
     # The seed is left to whoever uses the config.
     settings = {n: v for n, v in settings.items() if n != "seed"}
     typed = {name: text for name, text in request.typed.items() if name not in tuned.best}

@@ -7,7 +7,7 @@ from typing import Any
 
 import flax.linen as nn
 
-from jaxrl.core.errors import JaxrlError, unknown
+from jaxrl.core.errors import JaxrlError, brief, unknown
 from jaxrl.core.settings import Field
 
 NETWORK = Field(str, None, "MODULE:NAME of your own network, if the run used one.")
@@ -30,7 +30,7 @@ def imported(name: str, call: bool) -> Any:
     except JaxrlError:
         raise
     except Exception as error:
-        raise JaxrlError(f"Cannot load {name}: {type(error).__name__}: {error}") from error
+        raise JaxrlError(f"Cannot load {name}: {brief(error)}") from error
 
 
 def network_named(name: str | None) -> Any:

@@ -46,6 +46,10 @@ def scalar(name: str, value: Any, low: float = -math.inf, high: float = math.inf
     return real(name, value, low, high)
 
 
+def seed(value: Any) -> int:
+    return whole("seed", value, 0, 2**32 - 1)
+
+
 def flag(name: str, value: Any) -> bool:
     """Return `value` as a bool."""
     value = _unwrap(value)
@@ -98,8 +102,10 @@ def own_fields(instance: Any) -> dict[str, Any]:
 
 
 def _unwrap(value: Any) -> Any:
-    is_scalar = isinstance(value, np.generic | np.ndarray | jax.Array) and value.ndim == 0
-    return value.item() if is_scalar else value
+    if not isinstance(value, np.generic | np.ndarray | jax.Array) or value.ndim:
+        return value
+    # A float32 stands for its shortest spelling, so that rounding takes none out of its range.
+    return float(str(np.float32(value))) if value.dtype == np.float32 else value.item()
 
 
 def _is_number(value: Any) -> bool:

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jaxrl.core import masks
 from jaxrl.core.errors import JaxrlError, brief, missing_extra
 from jaxrl.core.files import write_atomically
-from jaxrl.core.spaces import Box, Masked, split_mask
+from jaxrl.core.spaces import Masked, split_mask
 from jaxrl.core.tracing import usual_rules
 from jaxrl.policies.policy import Policy
 
@@ -42,7 +42,7 @@ def write(policy: Policy, path: str | os.PathLike[str]) -> None:
     def greedy(*arrays: Any) -> Any:
         inputs = dict(zip(examples, arrays, strict=True))
         obs = jax.tree.unflatten(structure, arrays[: len(names)])
-        if mask is not None and not isinstance(spec.action_space, Box):
+        if mask is not None:
             obs = Masked(obs, jnp.asarray(inputs[masks.PART]))
         distribution, memory = policy.observe(inputs.get("memory"), obs)
         return jax.tree.leaves((policy.to_action(distribution.mode()), memory))
@@ -52,6 +52,7 @@ def write(policy: Policy, path: str | os.PathLike[str]) -> None:
             greedy,
             [jax.ShapeDtypeStruct(("batch", *x.shape), x.dtype) for x in examples.values()],
             model_name="policy",
+            opset=23,
             input_names=list(examples),
             output_names=["action", "next_memory"][: 1 + ("memory" in examples)],
         )

@@ -172,9 +172,21 @@ def load_policy(path: str | os.PathLike[str], network: Any = None) -> Policy:
     return usable(policy)
 
 
+class MissingPolicy(Policy):
+    """Stands for policies of a user's class, until that is imported and they are loaded again."""
+
+    reason: str = struct.field(pytree_node=False)
+
+
+def present(policy: Policy) -> Policy:
+    if isinstance(policy, MissingPolicy):
+        raise JaxrlError(policy.reason)
+    return policy
+
+
 def usable(policy: Policy) -> Policy:
     """Return one stored agent on the device, or raise if a user's network is absent or wrong."""
-    torsos = [part.torso for part in vars(policy).values() if isinstance(part, Network)]
+    torsos = [part.torso for part in vars(present(policy)).values() if isinstance(part, Network)]
     if any(torso is not None for torso in torsos):
         try:
             jax.eval_shape(_step, policy, None, policy.spec.blank_observation(), None)

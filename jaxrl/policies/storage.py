@@ -3,6 +3,7 @@
 Only classes marked `storable` are ever built from a file, so loading one runs no code.
 """
 
+import dataclasses
 import json
 import os
 from collections.abc import Callable
@@ -31,9 +32,18 @@ _CLASSES: dict[str, type] = {
 }
 
 
+class UnknownClass(JaxrlError):
+    """A file names a class that has not been marked `storable` in this process."""
+
+
 def storable(cls: T) -> T:
     """Let instances of a dataclass be written to files, and built from them."""
-    _CLASSES[cls.__name__] = cls
+    name, home = cls.__name__, _CLASSES.get(cls.__name__, cls).__module__
+    if not dataclasses.is_dataclass(cls):
+        raise JaxrlError(f"{name} must be a dataclass to be stored, such as a flax.struct one.")
+    if home.startswith("jaxrl.") and home != cls.__module__:
+        raise JaxrlError(f"Files name classes, and jaxrl has its own {name}. Rename yours.")
+    _CLASSES[name] = cls
     return cls
 
 
@@ -92,7 +102,9 @@ def _encode(node: Any, path: str, arrays: dict[str, np.ndarray]) -> Any:
         node = node.clone(torso=stand_in(node.torso))
     name = type(node).__name__
     if _CLASSES.get(name) is not type(node):
-        raise JaxrlError(f"A {name} cannot be saved. Mark its class with @jaxrl.storable.")
+        raise JaxrlError(
+            f"A {name} cannot be saved. It must be a dataclass, marked @jaxrl.storable."
+        )
     return {"class": name, "fields": children(own_fields(node).items())}
 
 
@@ -108,7 +120,7 @@ def _decode(node: Any, array: Callable[[str], np.ndarray], network: Any) -> Any:
             return {name: _decode(item, array, network) for name, item in items.items()}
         case {"class": name, "fields": fields}:
             if name not in _CLASSES:
-                raise JaxrlError(f"The file holds a {name}. Import the module that defines it.")
+                raise UnknownClass(f"The file holds a {name}. In Python, import its module first.")
             built = _CLASSES[name](**_decode({"dict": fields}, array, network))
             return resupplied(built, network) if isinstance(built, MissingTorso) else built
     return node

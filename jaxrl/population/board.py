@@ -25,6 +25,13 @@ class Board:
     def __init__(self, out: Path | None, grid: Sweep, num_seeds: int, hosts: Hosts) -> None:
         if out is None:
             raise JaxrlError("TensorBoard events are written in the run folder. Give one as out.")
+        self._open = self.check(grid)
+        self._path, self._grid, self._seeds, self._hosts = out / EVENTS, grid, num_seeds, hosts
+        self._writers: list[Any] = []
+
+    @staticmethod
+    def check(grid: Sweep) -> Any:
+        """Return the class that writes events, or raise if this sweep's cannot be written."""
         if len(grid.points) > MAX_SETTINGS:
             raise JaxrlError(
                 f"TensorBoard can follow {MAX_SETTINGS} settings, not {len(grid.points):,}."
@@ -33,9 +40,7 @@ class Board:
             from tensorboardX import SummaryWriter
         except ImportError:
             raise missing_extra("TensorBoard", "tensorboard") from None
-        self._path, self._grid, self._seeds, self._hosts = out / EVENTS, grid, num_seeds, hosts
-        self._open = SummaryWriter
-        self._writers: list[Any] = []
+        return SummaryWriter
 
     def __enter__(self) -> Self:
         return self

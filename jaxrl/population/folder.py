@@ -15,6 +15,7 @@ import numpy as np
 from jaxrl.core.errors import JaxrlError
 from jaxrl.core.files import check_format, read_text, write_atomically
 from jaxrl.policies import storage
+from jaxrl.policies.policy import MissingPolicy
 from jaxrl.population.checkpoints import Arrays, Checkpoints
 from jaxrl.population.config import differences
 from jaxrl.population.result import Result, Stack
@@ -24,7 +25,8 @@ CONFIG, METRICS, POLICIES = "config.json", "metrics.safetensors", "policies.safe
 SUMMARY = "summary.json"  # Written last: a folder that has it is complete.
 EVENTS, EVENT_SUFFIX = "tensorboard", ".jaxrl"
 
-_HEADER = ("format", "versions", "tile_width")  # In a config, these are not settings.
+# In a config, these are not settings. Only some folders of format 1 have the last.
+_HEADER = ("format", "versions", "tile_width")
 _LOCK = ".jaxrl.lock"
 _PACKAGES = ("jaxrl", "jax", "flax", "optax", "gymnax")
 _ARRAYS = ("returns", "diverged_at", "metrics", "steps")
@@ -167,7 +169,11 @@ def load(path: str | os.PathLike[str], network: Any = None) -> Result:
         facts = {name: summary[name] for name in _FACTS}
     except (json.JSONDecodeError, KeyError, TypeError) as error:
         raise JaxrlError(f"{out} is damaged, or is not a run folder ({error}).") from error
-    arrays, stacks = storage.read(out / METRICS), storage.read(out / POLICIES, network)
+    arrays = storage.read(out / METRICS)
+    try:
+        stacks = storage.read(out / POLICIES, network)
+    except storage.UnknownClass as error:  # Returns and curves are of use without the policies.
+        stacks = MissingPolicy(None, str(error))  # type: ignore[arg-type]
     if not isinstance(stacks, list):  # One stack, shaped like the returns.
         shape = arrays["returns"].shape
         stacks = [Stack.create(np.arange(math.prod(shape[:-1])), stacks, shape)]

@@ -12,8 +12,8 @@ class Interrupted(KeyboardInterrupt):
     """A run with a folder was stopped by a signal."""
 
     def __init__(self, saved: str, signal: int, still_to_replace: bool = False) -> None:
-        advice = "" if still_to_replace else ", without overwrite,"
-        super().__init__(f"{saved} Repeat the call{advice} to go on.")
+        advice = "" if still_to_replace else ", leaving out any overwrite=True"
+        super().__init__(f"{saved} Repeat the call to go on{advice}.")
         self.saved, self.signal, self.still_to_replace = saved, signal, still_to_replace
 
 

@@ -14,6 +14,7 @@ from jaxrl.core.tracing import usual_rules
 from jaxrl.policies import Policy
 from jaxrl.population import groups, programs
 from jaxrl.population.config import describe
+from jaxrl.population.memory import parse_bytes
 from jaxrl.population.sweep import Sweep, SweepLike
 from jaxrl.training import checks
 from jaxrl.training.evaluation import MAX_EPISODES
@@ -27,6 +28,11 @@ class Job:
     groups: list[groups.Group]
     policy: Policy  # The shapes of one agent's.
     config: dict[str, Any]
+    # These change how it runs, and not what it gives.
+    overwrite: bool
+    checkpoint_seconds: float | None
+    max_memory: int | None
+    tensorboard: bool
 
     @classmethod
     @usual_rules()
@@ -41,12 +47,21 @@ class Job:
         eval_episodes: int,
         eval_greedy: bool | None,
         initial_policy: Policy | None,
+        overwrite: bool,
+        checkpoint_seconds: float | None,
+        max_memory: int | str | None,
+        tensorboard: bool,
     ) -> Self:
+        overwrite = values.flag("overwrite", overwrite)
+        tensorboard = values.flag("tensorboard", tensorboard)
+        cap = None if max_memory is None else parse_bytes(max_memory)
+        if checkpoint_seconds is not None:
+            checkpoint_seconds = values.real("checkpoint_seconds", checkpoint_seconds, 0)
         checks.check_algorithm(algo)
         checks.check_environment(env)
         total_steps = values.whole("total_steps", total_steps)
         num_seeds = values.whole("num_seeds", num_seeds, 1, MAX_AGENTS)
-        seed = values.whole("seed", seed, 0, 2**32 - 1)
+        seed = values.seed(seed)
         episodes = values.whole("eval_episodes", eval_episodes, 1, MAX_EPISODES)
         grid = Sweep.create(sweep, algo, env, total_steps)
         if (agents := math.prod(grid.shape) * num_seeds) > MAX_AGENTS:
@@ -66,7 +81,7 @@ class Job:
             eval_greedy=values.flag("eval_greedy", greedy),
             digests=groups.all_digests(parts),
         )
-        return cls(grid, parts, policy, config)
+        return cls(grid, parts, policy, config, overwrite, checkpoint_seconds, cap, tensorboard)
 
     @property
     def shape(self) -> tuple[int, ...]:

@@ -98,7 +98,7 @@ def spread(
     return jax.jit(function, compiler_options=compiler_options(crowded), **jit)
 
 
-def compiler_options(crowded: bool = True) -> dict[str, Any]:
+def compiler_options(crowded: bool) -> dict[str, Any]:
     """Return XLA's options for a tile. They apply to that one program, not to the process."""
     if not on_cpu():
         # Hosts compile apart, so none may wait for the others to share the tuning of kernels.
@@ -106,7 +106,7 @@ def compiler_options(crowded: bool = True) -> dict[str, Any]:
     return {
         # Half the compile time, at no cost in speed.
         "xla_backend_optimization_level": 1,
-        # Where every core has a tile, splitting one further only adds hand-overs.
+        # Where tiles keep the cores busy, splitting one further only adds hand-overs.
         "xla_disable_hlo_passes": "cpu-parallel-task-assigner" * crowded,
         "xla_cpu_enable_concurrency_optimized_scheduler": False,
         "xla_cpu_copy_insertion_use_region_analysis": True,

@@ -14,7 +14,7 @@ import numpy as np
 from jaxrl.core import trees
 from jaxrl.core.errors import JaxrlError
 from jaxrl.policies import Policy
-from jaxrl.policies.policy import usable
+from jaxrl.policies.policy import present, usable
 from jaxrl.policies.storage import storable
 from jaxrl.population.sweep import Point, Sweep, label
 from jaxrl.report import stats, tidy
@@ -84,7 +84,7 @@ class Result:
     @property
     def policies(self) -> Policy:
         """Every final policy, stacked like `returns`."""
-        parts = [stack.policies for stack in self.stacks]
+        parts = [present(stack.policies) for stack in self.stacks]
         kinds = {(jax.tree.structure(p), *(x.shape[1:] for x in jax.tree.leaves(p))) for p in parts}
         if len(kinds) > 1:
             raise JaxrlError("This sweep's policies differ in shape. Take each with policy(index).")

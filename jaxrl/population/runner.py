@@ -1,12 +1,12 @@
 """Training a population: every seed at every point of a sweep."""
 
 import contextlib
+import inspect
 import os
 import time
 import warnings
 from typing import Any
 
-from jaxrl.core import values
 from jaxrl.core.errors import JaxrlError
 from jaxrl.core.protocols import Algorithm, Environment
 from jaxrl.core.tracing import usual_rules
@@ -57,24 +57,21 @@ def run(
     if not isinstance(hosts, Hosts):
         raise JaxrlError(f"hosts must be what jaxrl.connect returns, not {hosts!r}.")
     with hosts.together(), contextlib.ExitStack() as stack:
-        overwrite = values.flag("overwrite", overwrite)
-        cap = None if max_memory is None else memory.parse_bytes(max_memory)
-        if checkpoint_seconds is not None:
-            checkpoint_seconds = values.real("checkpoint_seconds", checkpoint_seconds, 0)
-        scoring = eval_episodes, eval_greedy
-        job = Job.create(algo, env, total_steps, num_seeds, seed, sweep, *scoring, initial_policy)
+        what = num_seeds, seed, sweep, eval_episodes, eval_greedy, initial_policy
+        how = overwrite, checkpoint_seconds, max_memory, tensorboard
+        job = Job.create(algo, env, total_steps, *what, *how)
         _check_agreement(job, hosts)
         # The first host alone has the folder, so its word on it counts.
         path = folder_path(hosts.ask_first(lambda: out if out is None else str(folder_path(out))))
         board = None
-        if hosts.ask_first(lambda: values.flag("tensorboard", tensorboard)):
+        if hosts.ask_first(lambda: job.tensorboard):
             board = stack.enter_context(Board(path, job.sweep, job.shape[-1], hosts))
 
         folder, stop = None, StopRequest()
         if path:
             storage.check_storable(job.policy)
             if hosts.index == 0:
-                folder = stack.enter_context(Folder(path, job.config, overwrite))
+                folder = stack.enter_context(Folder(path, job.config, job.overwrite))
             stored = folder.finished(job.networks) if folder else None
             if hosts.ask_first(lambda: stored is not None):
                 if board and not (path / EVENTS).exists():
@@ -83,14 +80,24 @@ def run(
             stop = stack.enter_context(deferred_signals())
         title = f"{job.config['algorithm']} on {env.name}"
         display = stack.enter_context(Display(title, job.steps, progress and hosts.index == 0))
-        driver = Driver(job.groups, hosts, display, board, folder, checkpoint_seconds, stop)
-        result = _train(job, driver, cap, 2 * hosts.count * bool(path), began)
+        driver = Driver(job.groups, hosts, display, board, folder, job.checkpoint_seconds, stop)
+        result = _train(job, driver, 2 * hosts.count * bool(path), began)
         if folder:
             folder.save(result)
         # A signal may come too late to save any work, but the caller must still stop.
         if signal := max(hosts.gather(stop.signal)):
             raise Interrupted(f"Stopped, with the whole result saved in {path}.", signal)
         return result
+
+
+def check(*arguments: Any, **options: Any) -> Job:
+    """Return the job of a call to `run`, or raise for its mistakes, without touching anything."""
+    call = inspect.signature(run).bind(*arguments, **options)
+    call.apply_defaults()
+    job = Job.create(**{n: call.arguments[n] for n in inspect.signature(Job.create).parameters})
+    if job.tensorboard:
+        Board.check(job.sweep)
+    return job
 
 
 def _check_agreement(job: Job, hosts: Hosts) -> None:
@@ -105,14 +112,14 @@ def _shared(stored: Any, job: Job, hosts: Hosts) -> Result:
     return stored or Result(**storage.from_bytes(storage.to_bytes(fields), job.networks))
 
 
-def _train(job: Job, driver: Driver, cap: int | None, copies: int, began: float) -> Result:
+def _train(job: Job, driver: Driver, copies: int, began: float) -> Result:
     """Compile and train each unfinished group in turn. All are checked against memory first."""
-    hosts, folder, room = driver.hosts, driver.folder, memory.Room.measure(cap)
+    hosts, folder, room = driver.hosts, driver.folder, memory.Room.measure(job.max_memory)
     planners = [memory.Planner(group.loop, group.tickets, room, copies) for group in job.groups]
     position = driver.restore(job.networks)
     for turn, planner in enumerate(planners[len(position.groups) :]):
         driver.display.show_status("compiling")
-        planner.room = memory.Room.measure(cap) if turn else room
+        planner.room = memory.Room.measure(job.max_memory) if turn else room
         plan = _agreed_plan(planner, position.width, job, hosts)
         position.compile_seconds += time.perf_counter() - began
         if turn == 0 and (signal := max(hosts.gather(driver.stop.signal))):

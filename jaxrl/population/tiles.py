@@ -11,6 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax.extend.core import ClosedJaxpr, Jaxpr
 
@@ -50,7 +51,7 @@ def over_tile(function: Callable[..., T], split: list[bool]) -> Callable[..., T]
             return jax.vmap(function, [0 if cut else None for cut in split])(*args)
         # An axis of length 1 would keep XLA from fusing operations across each matrix product.
         own = (trees.take(arg, 0) if cut else arg for arg, cut in zip(args, split, strict=True))
-        return trees.take(function(*own), None)
+        return jax.tree.map(lambda x: jnp.asarray(x)[None], function(*own))
 
     return tiled
 

@@ -8,18 +8,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxrl.core import values
 from jaxrl.core.errors import JaxrlError
 from jaxrl.core.protocols import Algorithm, Environment
 from jaxrl.policies import TablePolicy
 from jaxrl.population.folder import CONFIG, Folder, folder_path
 from jaxrl.population.hosts import Hosts
-from jaxrl.population.job import Job
 from jaxrl.population.result import Result
-from jaxrl.population.runner import run
+from jaxrl.population.runner import check, run
 from jaxrl.population.sweep import Point, SweepLike, at_point, distinct
 from jaxrl.report import stats
 
+BEST_CONFIG = "best.toml"  # The command line writes the winner here.
 _KEPT_SHARE = 3  # One setting in this many goes on.
 _LEAST_ITERATIONS = 10  # A trial shorter than this says little.
 
@@ -87,8 +86,10 @@ def tune(
     """
     hosts = options.get("hosts") or Hosts()
     with hosts.together():
-        start, folder = options.get("initial_policy"), folder_path(out)
-        whole = Job.create(algo, env, total_steps, num_seeds, seed, sweep, 1, None, start)
+        folder = folder_path(out)
+        whole = check(
+            algo, env, total_steps, num_seeds=num_seeds, seed=seed, sweep=sweep, **options
+        )
         total_steps, num_seeds = whole.config["total_steps"], whole.config["num_seeds"]
         points, seed = distinct(whole.sweep.points), whole.config["seed"]
         if len(points) < 2 or "total_steps" in points[0]:
@@ -96,7 +97,7 @@ def tune(
         if isinstance(whole.policy, TablePolicy):
             raise JaxrlError("Tuning ranks by return, which a prediction method cannot change.")
         if folder and hosts.index == 0:
-            _prepare(folder, values.flag("overwrite", options.get("overwrite", False)))
+            _prepare(folder, whole.overwrite)
     options["overwrite"] = False  # Old trials are gone already.
     grid_steps = whole.steps * len(points) // len(whole.sweep.points)
     iteration = max(group.loop.schedule.steps_per_iteration for group in whole.groups)
@@ -122,7 +123,11 @@ def _prepare(folder: Path, overwrite: bool) -> None:
         raise JaxrlError(
             f"{folder} holds one run, and tuning makes several. Choose another folder."
         )
-    for trial in (*folder.glob("rung-*"), folder / "best") if overwrite else ():
+    if not overwrite:
+        return
+    if (folder / "best" / CONFIG).exists():
+        (folder / BEST_CONFIG).unlink(missing_ok=True)
+    for trial in (*folder.glob("rung-*"), folder / "best"):
         Folder.discard(trial)
 
 

@@ -72,7 +72,8 @@ def _outline(policy: Any) -> dict[str, Any]:
             }
             outline["network"] = values.describe(network.torso)
             outline[field] = "present"
-    if hasattr(policy, "params"):
+    if hasattr(policy, "observation_moments"):
         outline["normalize_observations"] = str(policy.observation_moments is not None)
+    if hasattr(policy, "params"):
         outline["weights' shape"] = jax.tree.map(jnp.shape, policy.params)
     return outline

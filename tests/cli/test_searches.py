@@ -1,15 +1,19 @@
 import shlex
 import tomllib
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
 import jaxrl
 from jaxrl.algorithms import ALGORITHMS
 from jaxrl.cli.config_file import read_config
+from jaxrl.cli.environments import env_of_run
 from jaxrl.cli.experiment_file import entries
 from jaxrl.cli.request import read_request
+from jaxrl.population.config import describe
 from jaxrl.presets import presets_of
+from tests.population.test_resume import stop_after
 
 MAZE = "q-learning --env Maze --num-seeds 8"
 EXPERIMENT = """
@@ -161,3 +165,28 @@ def test_tuning_again_leaves_no_old_trial_and_the_config_keeps_the_start(cli):
     assert sorted(path.name for path in Path("tuned").iterdir()) == ["best", "best.toml", "rung-1"]
     assert tomllib.loads(Path("tuned/best.toml").read_text())["initial_policy"] == "start"
     assert "holds one run" in cli(f"tune {MAZE} --grid gamma=0.9,1 --out tuned/best")[2]
+
+
+@pytest.mark.parametrize("command", ["experiment one.toml", f"tune {MAZE} --grid gamma=0.9,1"])
+def test_a_mistaken_command_deletes_nothing(cli, command):
+    Path("one.toml").write_text('algorithm = "q-learning"\nenv = "Maze"')
+    assert cli(f"{command} --out old")[0] == 0
+    files = sorted(Path("old").rglob("*"))
+    for mistake in ("no", "--max-memory lots", "--checkpoint-seconds -1", "--tensorboard 7"):
+        assert cli(f"{command} --out old --overwrite {mistake}")[0] == 2
+        assert sorted(Path("old").rglob("*")) == files
+
+
+def test_the_advice_after_a_stop_keeps_the_checkpoint_though_a_file_overwrites(cli, monkeypatch):
+    Path("a.toml").write_text("overwrite = true\ncheckpoint_seconds = 0")
+    stop_after(monkeypatch, 1)
+    advice = cli(f"train {MAZE} --config a.toml --overwrite true --out run")[2]
+    request = read_request("train", shlex.split(advice.splitlines()[-1])[2:], "")
+    assert request.options["overwrite"] is False and Path("run/checkpoints").exists()
+
+
+def test_an_agent_of_a_sweep_gets_the_time_limit_that_it_trained_under():
+    config = describe(jaxrl.PPO(), jaxrl.make("RandomMaze"))
+    result = SimpleNamespace(config=config, settings=[{"env.size": 11}])
+    assert env_of_run(result, 0, None, {})[0].max_steps_in_episode == 121
+    assert env_of_run(result, 0, None, {"size": 9})[0].max_steps_in_episode == 81

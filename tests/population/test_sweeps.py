@@ -9,6 +9,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 import jaxrl
 from jaxrl.population import programs, tuning
+from jaxrl.population.runner import check
 from tests import toys
 from tests.helpers import assert_same_bits, small
 from tests.population.test_resume import stop_after
@@ -110,6 +111,11 @@ def test_tune_finds_the_grids_best_in_a_third_of_its_steps():
     assert tuned.steps <= full.steps_in_all / 3 and tuned.grid_steps == full.steps_in_all
     assert len({result.config["seed"] for result in (*tuned.rungs, tuned.result)}) == 4
     assert tuned.algo == algo.replace(**tuned.best)
+
+
+def test_a_value_at_its_bound_survives_rounding_in_a_sweep():
+    algo = jaxrl.QLearning(exploration="softmax", temperature=1e-6)
+    assert check(algo, jaxrl.make("Maze"), 10, sweep={"gamma": [0.9, 1]}).shape == (2, 1)
 
 
 def test_tensorboard_for_a_finished_run_is_explained(tmp_path):
