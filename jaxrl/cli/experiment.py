@@ -25,6 +25,7 @@ from jaxrl.report.series import interval, number
 
 MAX_RUNS = 1000
 _HEADER = ["Environment", "Algorithm", "Steps", "Seeds", "Solved", "IQM", "95% interval", "Time"]
+_ADVICE = "Delete that folder to train it again. --overwrite would replace every run in the file."
 _SHARED = "num_seeds", "seed", "overwrite", "checkpoint_seconds", "max_memory", "tensorboard"
 _FIELDS = {
     "out": Field(
@@ -87,7 +88,7 @@ def _checked_requests(
             raise JaxrlError(f"Two runs would share {folder}. Give each a name of its own.")
         if hosts.index == 0 and folder.exists():
             with Folder(folder, job.config, job.overwrite) as existing:
-                existing.check_same_run()
+                existing.check_same_run(_ADVICE)
         requests[folder] = request
     hosts.gather(None)  # Any host's mistake arrives here.
     return requests

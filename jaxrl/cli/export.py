@@ -1,4 +1,4 @@
-"""Write runs' results as CSV, or one agent's policy as an ONNX model."""
+"""Write runs' results as CSV, or one agent's policy as an ONNX model or a policy file."""
 
 from collections.abc import Sequence
 
@@ -13,7 +13,7 @@ from jaxrl.population import load
 from jaxrl.report import tidy
 
 _FIELDS = {
-    "out": Field(str, None, "A .csv or .onnx file. By default results.csv, or agent-N.onnx."),
+    "out": Field(str, None, ".csv, .onnx or .safetensors. By default results.csv or agent-N.onnx."),
     "agent": AGENT,
     "network": NETWORK,
     "overwrite": OVERWRITE,
@@ -28,19 +28,24 @@ def main(argv: Sequence[str]) -> int:
     (out, agent, network, overwrite), folders = parser.values(flags, _FIELDS), flags["folders"]
     usual = "results.csv" if agent is None else f"agent-{agent}.onnx"
     file = output_file(out, folders, usual)
-    if file.suffix.lower() == ".csv" and agent is None:
+    kind = file.suffix.lower()
+    if kind == ".csv" and agent is None:
         check_replaceable(file, tidy.SIGNATURE, overwrite)
         tidy.write(file, {str(result.out): result.series() for result in load_all(folders)})
         print(file)
-    elif file.suffix.lower() == ".onnx" and not folders[1:]:
+    elif kind in (".onnx", ".safetensors") and not folders[1:]:
         result = load(folders[0], network_named(network))
         agent = healthy_agent(result, agent)
-        check_replaceable(file, export.SIGNATURE, overwrite)
-        policy_of(result, agent).export(file)
+        if kind == ".onnx":
+            check_replaceable(file, export.SIGNATURE, overwrite)
+            policy_of(result, agent).export(file)
+        else:  # No signature would tell this from a run's own files.
+            check_replaceable(file, b"", overwrite, whole=True)
+            policy_of(result, agent).save(file)
         print(f"Agent {agent}, which scored {result.returns.flat[agent]:.4g}: {file}")
     else:
         raise JaxrlError(
-            f"Cannot write {file}. A .csv file takes every agent of any runs, and an .onnx file "
-            "one agent of one run."
+            f"Cannot write {file}. A .csv file takes every agent of any runs, and an .onnx or "
+            ".safetensors file one agent of one run."
         )
     return 0

@@ -74,7 +74,10 @@ class Parser(argparse.ArgumentParser):
             if word.startswith("-"):
                 raise unknown("flag", word.partition("=")[0], self._option_string_actions)
         if extra:
-            self.error(f"Unexpected {extra[0]!r}")
+            hint = ". A value needs its flag, as in --env ID" * (
+                "--env" in self._option_string_actions
+            )
+            self.error(f"Unexpected {extra[0]!r}{hint}")
         flags = vars(given)
         if "env_params" in flags:
             flags["env_params"] = dict(map(assignment, flags["env_params"]))

@@ -9,7 +9,6 @@ from jaxrl.cli.folders import OVERWRITE, check_replaceable, output_file
 from jaxrl.cli.parsing import Parser
 from jaxrl.cli.user_code import NETWORK, network_named
 from jaxrl.core import values
-from jaxrl.core.errors import JaxrlError
 from jaxrl.core.settings import Field
 from jaxrl.population import load
 from jaxrl.report import animation
@@ -37,8 +36,6 @@ def main(argv: Sequence[str]) -> int:
     result = load(flags["folder"], network_named(network))
     agent = agent_of_run(result, healthy_agent(result, index), name, flags.get("env_params"))
     file = output_file(out, [flags["folder"]], f"agent-{agent.number}.gif")
-    if file.suffix.lower() != ".gif":
-        raise JaxrlError(f"--out must name a .gif file, not {file}.")
     check_replaceable(file, animation.SIGNATURE, overwrite)
     key = jax.random.key(values.seed(seed))
     greedy = result.config["eval_greedy"] if greedy is None else greedy

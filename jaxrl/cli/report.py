@@ -15,7 +15,7 @@ from jaxrl.cli.parsing import Parser
 from jaxrl.cli.recipes import changed_params, command_of
 from jaxrl.cli.tables import result_rows
 from jaxrl.core.errors import JaxrlError
-from jaxrl.core.files import write_atomically
+from jaxrl.core.files import check_suffix, write_atomically
 from jaxrl.core.settings import Field
 from jaxrl.population import Result
 from jaxrl.population.sweep import env_part, label
@@ -41,6 +41,7 @@ def main(argv: Sequence[str]) -> int:
 def write(results: Sequence[Result], file: Path, overwrite: bool) -> Path:
     from jaxrl.report import page
 
+    check_suffix(file, ".html", ".htm")
     check_replaceable(file, page.SIGNATURE, overwrite)
     runs = [_describe(result) for result in results]
     labels = _labels(results, [run["task"] for run in runs])

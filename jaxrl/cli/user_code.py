@@ -17,7 +17,7 @@ def imported(name: str, call: bool) -> Any:
     """Return the object. With `call`, a class or a function stands for what it returns."""
     module_name, _, attribute = str(name).rpartition(":")
     if not module_name:
-        raise JaxrlError(f"Expected MODULE:NAME, not {name!r}.")
+        raise JaxrlError(f"Expected MODULE:NAME, such as optax:adamw or nets:Mine, not {name!r}.")
     module_name = module_name.removesuffix(".py").removeprefix("./").replace("/", ".")
     if os.getcwd() not in sys.path:
         sys.path.insert(0, os.getcwd())

@@ -1,7 +1,10 @@
 """The error that a user's mistake raises, and help in wording it."""
 
 import difflib
+import re
 from collections.abc import Iterable
+
+_OTHER_NAMES = {"actorcritic": "a2c", "dqn": "ddqn", "td3": "ddpg"}
 
 
 class JaxrlError(ValueError):
@@ -9,7 +12,7 @@ class JaxrlError(ValueError):
 
 
 def missing_extra(feature: str, extra: str) -> JaxrlError:
-    command = f"pip install '.[{extra}]'"
+    command = f"pip install -e '.[{extra}]'"
     return JaxrlError(f"{feature} needs an extra. In the clone of jaxrl, run: {command}")
 
 
@@ -22,7 +25,10 @@ def unknown(kind: str, name: object, options: Iterable[str]) -> JaxrlError:
     """Return the error for a name that is not among `options`, naming the nearest ones."""
     by_spelling = {spelling(option): option for option in options}
     typed = spelling(str(name))
-    near = difflib.get_close_matches(typed, by_spelling, n=3)
+    near = [
+        s for s, option in by_spelling.items() if typed in (_initials(option), _OTHER_NAMES.get(s))
+    ]
+    near = near or difflib.get_close_matches(typed, by_spelling, n=3)
     near += [s for s in by_spelling if len(typed) > 2 and typed in s and s not in near]
     if near:
         hint = f"Did you mean {' or '.join(by_spelling[s] for s in near[:3])}?"
@@ -50,3 +56,8 @@ def match(kind: str, name: object, options: Iterable[str]) -> str:
 
 def spelling(name: str) -> str:
     return name.strip().lower().replace("_", "").replace("-", "")
+
+
+def _initials(name: str) -> str | None:
+    words = re.findall(r"[a-z0-9]+", name.lower())
+    return "".join(word[0] for word in words) if len(words) > 1 else None

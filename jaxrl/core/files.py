@@ -41,6 +41,12 @@ def write_atomically(path: str | os.PathLike[str], data: bytes) -> None:
         raise JaxrlError(f"Cannot write {path}: {error.strerror}.") from error
 
 
+def check_suffix(path: str | os.PathLike[str], *suffixes: str) -> None:
+    """Raise if a file's name would belie what is about to be written in it."""
+    if Path(path).suffix.lower() not in suffixes:
+        raise JaxrlError(f"The output must name a {suffixes[0]} file, not {path}.")
+
+
 def check_format(path: str | os.PathLike[str], found: int, newest_known: int) -> None:
     """Raise if a stored file is from a later release."""
     if found > newest_known:

@@ -110,6 +110,11 @@ def trace_layout(source: Source, statics: Any, structure: Any, shapes: Any) -> L
     for name, scalar in zip(("reward", "terminated", "truncated"), scalars, strict=True):
         if math.prod(scalar.shape) != 1:
             raise JaxrlError(f"{env.name}'s {name} must be one number, not shape {scalar.shape}.")
+    if scalars[0].dtype == bool and jnp.issubdtype(scalars[1].dtype, jnp.floating):
+        raise JaxrlError(
+            f"{env.name}'s reward is a flag and its terminated is a float. step_env must return "
+            "(obs, state, reward, terminated, info), in that order."
+        )
     obs = jax.tree.map(
         lambda x, d: jax.ShapeDtypeStruct(x.shape, d),
         obs,

@@ -17,6 +17,7 @@ from jaxrl.core.spaces import Discrete, Masked, Spec
 from jaxrl.envs.table import TableEnv, TimedEnv
 
 NORTH = 0
+WIND = 0, 0, 0, 1, 1, 1, 2, 2, 1, 0  # In each column of the windy gridworld.
 
 
 def gridworld(**params: Any) -> Environment:
@@ -41,10 +42,10 @@ def small_gridworld(**params: Any) -> Environment:
 def windy_gridworld(**params: Any) -> Environment:
     """Example 6.5. Every step costs 1, and wind in the column that is left pushes north."""
     grid = ("." * 10,) * 3 + ("S......G..",) + ("." * 10,) * 3
-    wind, moves = (0, 0, 0, 1, 1, 1, 2, 2, 1, 0), neighbours(grid)
+    moves = neighbours(grid)
 
     def rule(state: int, ahead: int) -> tuple[int, float]:
-        for _ in range(wind[state % 10]):
+        for _ in range(WIND[state % 10]):
             ahead = moves[ahead, NORTH]
         return ahead, -1
 

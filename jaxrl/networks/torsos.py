@@ -1,12 +1,18 @@
 """Users' torsos in stored policies. A file names one, and never holds or imports its code."""
 
 import dataclasses
+import math
 from typing import Any
 
 import flax.linen as nn
+import jax
+import numpy as np
 
-from jaxrl.core.errors import JaxrlError
+from jaxrl.core.errors import JaxrlError, brief
+from jaxrl.core.spaces import Box, Discrete, map_parts
+from jaxrl.core.tracing import usual_rules
 from jaxrl.core.values import describe
+from jaxrl.networks.network import Network
 
 
 @dataclasses.dataclass(frozen=True)
@@ -14,6 +20,7 @@ class MissingTorso:
     """Stands for a torso until the user supplies it again."""
 
     description: str
+    fingerprint: tuple[float, ...] = ()  # Older files have none.
 
     def __call__(self, *_: Any) -> Any:
         raise JaxrlError(
@@ -22,22 +29,74 @@ class MissingTorso:
         )
 
 
-def stand_in(torso: Any) -> MissingTorso:
-    return torso if isinstance(torso, MissingTorso) else MissingTorso(describe(torso))
+def without_torso(network: Network) -> Network:
+    """Return a network as it is stored."""
+    if network.torso is None or isinstance(network.torso, MissingTorso):
+        return network
+    return network.clone(torso=MissingTorso(describe(network.torso), _fingerprint(network)))
 
 
-def resupplied(missing: MissingTorso, given: Any) -> Any:
-    """Return the torso that was stored, given it, a list that holds it, or None."""
+def with_torso(network: Network, given: Any) -> Network:
+    """Return a stored network with its torso, given that, a list that holds it, or None."""
     options = given if isinstance(given, list) else [] if given is None else [given]
+    if not isinstance(missing := network.torso, MissingTorso) or not options:
+        return network
     for torso in options:
         check_torso(torso)
-    if same := [torso for torso in options if describe(torso) == missing.description]:
-        return same[0]
+    same = [torso for torso in options if describe(torso) == missing.description]
     # A class may have been renamed. The same class with other fields is another network.
-    if options[1:] or (options and missing.description.startswith(f"{type(options[0]).__name__}(")):
+    name = type(options[0]).__name__
+    if not same and (options[1:] or missing.description.startswith(f"{name}(")):
         shown = ", ".join(map(describe, options))
         raise JaxrlError(f"This policy's network is {missing.description}, not {shown}.")
-    return options[0] if options else missing
+    for whole in (network.clone(torso=torso) for torso in same or options):
+        if not missing.fingerprint or _agree(missing, whole):
+            return whole
+    raise JaxrlError(
+        f"That network does not fit the stored weights: it computes something else than the "
+        f"{missing.description} that was trained. If it has been edited, restore it."
+    )
+
+
+def _agree(missing: MissingTorso, network: Network) -> bool:
+    try:
+        (count, *stored), (given_count, *given) = missing.fingerprint, _fingerprint(network)
+    except Exception as error:
+        raise JaxrlError(f"That network does not fit these observations. {brief(error)}") from error
+    # The margin allows for another device, at half precision.
+    margin = 0.02 * max(map(abs, stored))
+    return count == given_count and np.allclose(stored, given, rtol=0, atol=margin)
+
+
+@usual_rules()
+def _fingerprint(network: Network) -> tuple[float, ...]:
+    """Return a torso's number of weights, and some of its outputs for fixed weights and inputs.
+
+    Unlike a hash of its program, these outlast an upgrade of JAX.
+    """
+    drawn = 0
+
+    def scattered(*shape: int) -> np.ndarray:
+        nonlocal drawn
+        places = drawn + np.arange(size := math.prod(shape), dtype=np.int64)
+        drawn += size
+        return np.sin((places % 10_007) ** 2).reshape(shape).astype(np.float32)
+
+    def part(space: Box | Discrete) -> np.ndarray:
+        if isinstance(space, Discrete):
+            return (np.arange(space.n) == [[0], [space.n - 1]]).astype(np.float32)
+        return scattered(2, *space.shape)
+
+    def weights(like: Any) -> np.ndarray:
+        return (scattered(*like.shape) / math.sqrt(math.prod(like.shape[:-1]))).astype(like.dtype)
+
+    torso, inputs = network.torso, map_parts(part, network.observation_space)
+    variables = jax.tree.map(weights, jax.eval_shape(torso.init, jax.random.key(0), inputs))
+    outputs = np.ravel(jax.jit(lambda *both: torso.apply(*both))(variables, inputs)).astype(float)
+    chosen = np.nan_to_num(outputs, posinf=0, neginf=0)[
+        np.linspace(0, outputs.size - 1, 32, dtype=int)
+    ]
+    return (drawn, *chosen.tolist())
 
 
 def check_torso(torso: Any) -> None:

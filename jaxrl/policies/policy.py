@@ -166,9 +166,12 @@ def load_policy(path: str | os.PathLike[str], network: Any = None) -> Policy:
 
     A policy that was trained with your own `network` needs it again.
     """
-    policy = storage.read(path, network)
-    if not isinstance(policy, Policy):
-        raise JaxrlError(f"{path} is not one policy. For a run, use jaxrl.load(folder).policy(i).")
+    policy = None if os.path.isdir(path) else storage.read(path, network)
+    if not isinstance(policy, Policy) or policy.is_stacked:
+        raise JaxrlError(
+            f"{path} is not one policy. To take one from a run, use jaxrl.load(DIR).policy(N), or "
+            "`jaxrl export DIR --agent N --out FILE.safetensors`."
+        )
     return usable(policy)
 
 

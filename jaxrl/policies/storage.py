@@ -20,7 +20,7 @@ from jaxrl.core.files import check_format, write_atomically
 from jaxrl.core.spaces import Box, Composite, Discrete, MultiDiscrete, Spec
 from jaxrl.core.values import own_fields
 from jaxrl.networks import Network
-from jaxrl.networks.torsos import MissingTorso, resupplied, stand_in
+from jaxrl.networks.torsos import MissingTorso, with_torso, without_torso
 from jaxrl.ops import Moments
 
 FORMAT = 1
@@ -98,8 +98,8 @@ def _encode(node: Any, path: str, arrays: dict[str, np.ndarray]) -> Any:
         return {type(node).__name__: list(children(enumerate(node)).values())}
     if isinstance(node, dict):
         return {"dict": children(node.items())}
-    if isinstance(node, Network) and node.torso is not None:
-        node = node.clone(torso=stand_in(node.torso))
+    if isinstance(node, Network):
+        node = without_torso(node)
     name = type(node).__name__
     if _CLASSES.get(name) is not type(node):
         raise JaxrlError(
@@ -122,5 +122,5 @@ def _decode(node: Any, array: Callable[[str], np.ndarray], network: Any) -> Any:
             if name not in _CLASSES:
                 raise UnknownClass(f"The file holds a {name}. In Python, import its module first.")
             built = _CLASSES[name](**_decode({"dict": fields}, array, network))
-            return resupplied(built, network) if isinstance(built, MissingTorso) else built
+            return with_torso(built, network) if isinstance(built, Network) else built
     return node

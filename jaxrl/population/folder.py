@@ -27,6 +27,7 @@ EVENTS, EVENT_SUFFIX = "tensorboard", ".jaxrl"
 
 # In a config, these are not settings. Only some folders of format 1 have the last.
 _HEADER = ("format", "versions", "tile_width")
+_ADVICE = "Choose another folder, or replace that run with --overwrite (overwrite=True in Python)."
 _LOCK = ".jaxrl.lock"
 _PACKAGES = ("jaxrl", "jax", "flax", "optax", "gymnax")
 _ARRAYS = ("returns", "diverged_at", "metrics", "steps")
@@ -71,14 +72,12 @@ class Folder:
                     path.rmdir()
         self._lock.release()
 
-    def check_same_run(self) -> None:
+    def check_same_run(self, advice: str = _ADVICE) -> None:
         """Raise if the folder holds another run, and may not be overwritten."""
         stored = None if self.overwrite else self._stored_config()
         if stored and (changed := differences(_settings(self.path, stored), self.config)):
-            raise JaxrlError(
-                f"{self.path} holds a run that differs in {', '.join(changed)}. Choose another "
-                "folder, or replace that run with --overwrite (overwrite=True in Python)."
-            )
+            found = ", ".join(changed)
+            raise JaxrlError(f"{self.path} holds a run that differs in {found}. {advice}")
 
     def finished(self, networks: list[Any]) -> Result | None:
         """Return the stored result of this very run, if there is one. Raise for another run's."""
@@ -160,7 +159,9 @@ def load(path: str | os.PathLike[str], network: Any = None) -> Result:
     """
     out = Path(path).expanduser()
     if not (out / CONFIG).is_file():
-        raise JaxrlError(f"{out} is not a run folder: it has no {CONFIG}.")
+        inside = sorted(out.glob(f"*/{CONFIG}")) or sorted(out.glob(f"*/*/{CONFIG}"))
+        hint = f" It holds runs, such as {inside[0].parent}." if inside else ""
+        raise JaxrlError(f"{out} is not a run folder: it has no {CONFIG}.{hint}")
     try:
         config = _settings(out, json.loads(read_text(out / CONFIG)))
         if not (out / SUMMARY).exists():

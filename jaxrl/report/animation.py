@@ -8,7 +8,7 @@ import jax
 import numpy as np
 
 from jaxrl.core import trees, values
-from jaxrl.core.files import write_atomically
+from jaxrl.core.files import check_suffix, write_atomically
 from jaxrl.core.spaces import split_mask
 from jaxrl.report.series import number
 from jaxrl.training.evaluation import Evaluation, play
@@ -31,6 +31,7 @@ def render(
 
     from jaxrl.report.scenes import scene_of
 
+    check_suffix(path, ".gif")
     key = jax.random.key(0) if key is None else key
     max_steps = values.whole("max_steps", max_steps, 1, MAX_FRAMES)
     states, observations, rewards = play(policy, env, key, max_steps, greedy)

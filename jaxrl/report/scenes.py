@@ -9,6 +9,8 @@ from PIL import Image, ImageDraw
 
 from jaxrl.core.errors import JaxrlError
 from jaxrl.core.grid import characters
+from jaxrl.envs.random_maze import RandomMaze
+from jaxrl.envs.textbook import WIND
 
 Scene = Callable[[np.ndarray, Any], Image.Image]
 
@@ -31,6 +33,8 @@ def scene_of(env: Any) -> tuple[Scene, float]:
     if getattr(env, "grid", None):
         cells = characters(env.grid)
         background, places = _board(cells), np.argwhere(cells != "#")
+        if env.name == "WindyGridworld":
+            _draw_wind(background, cells)
         return lambda obs, _: _with_discs(background, cells, [(places[obs], _BODY)]), 0.2
     if env.name.startswith("FrozenLake"):
         cells = np.array(list("S.CG"))[np.asarray(env.env.desc)]
@@ -42,6 +46,8 @@ def scene_of(env: Any) -> tuple[Scene, float]:
         return lambda _, s: _with_discs(
             background, cells, [(s[0].goal, _CELLS["G"]), (s[0].pos, _BODY)]
         ), 0.1
+    if isinstance(env, RandomMaze):
+        return _random_maze, 0.2
     if len(shape) in (2, 3):
         return _pixels, 0.1
     raise JaxrlError(
@@ -62,6 +68,22 @@ def _board(cells: np.ndarray) -> Image.Image:
         box = column * size, row * size, (column + 1) * size, (row + 1) * size
         pen.rectangle(box, _CELLS.get(cell, "white"), _GROUND if cell != "#" and size > 8 else None)
     return image
+
+
+def _draw_wind(board: Image.Image, cells: np.ndarray) -> None:
+    """Mark each cell with a chevron for each step that the wind pushes."""
+    pen, size = ImageDraw.Draw(board), _cell_size(cells.shape)
+    for row, column in np.ndindex(cells.shape):
+        for gust in range(WIND[column]):
+            tip = np.array([column + 0.5, row + 0.3 + 0.22 * gust])
+            points = size * (tip + np.array([(-0.17, 0.17), (0, 0), (0.17, 0.17)]))
+            pen.line(points.ravel().tolist(), "#9aa3ad", 2)
+
+
+def _random_maze(_: np.ndarray, state: Any) -> Image.Image:
+    cells = np.pad(np.where(state.walls, "#", "."), 1, constant_values="#")
+    cells[*state.goal + 1] = "G"
+    return _with_discs(_board(cells), cells, [(state.agent + 1, _BODY)])
 
 
 def _with_discs(board: Image.Image, cells: np.ndarray, discs: list[Any]) -> Image.Image:

@@ -32,6 +32,10 @@ def check_algorithm(algo: Any) -> None:
 
 def check_environment(env: Any) -> None:
     if not isinstance(env, Environment):
+        if type(env).__module__.startswith("gymnasium."):
+            raise JaxrlError(
+                "Training needs an environment in JAX, from jaxrl.make, not Gymnasium."
+            )
         shown = repr(env) if isinstance(env, str) else "env"
         raise JaxrlError(
             f"Expected an environment, not a {type(env).__name__}. Pass jaxrl.make({shown})."

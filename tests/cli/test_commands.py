@@ -85,6 +85,10 @@ def test_list_and_help(cli, capsys):
 
 
 MISTAKES = {
+    "train a2c": "Did you mean actor-critic",
+    "train ppo --lr 1e-3": "Did you mean --learning-rate",
+    "train ppo CartPole-v1": "as in --env",
+    "train ppo --initial-policy .": "jaxrl export DIR --agent N",
     "trian": "Did you mean train",
     "train pop": "Did you mean ppo",
     "train ppo dqn": "Unexpected 'dqn'",

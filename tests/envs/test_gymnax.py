@@ -74,6 +74,12 @@ class TwoRewards(toys.Constant):
         return jnp.ones(2)
 
 
+class Swapped(toys.Constant):
+    def step_env(self, *arguments):
+        obs, state, reward, terminated, info = super().step_env(*arguments)
+        return obs, state, terminated, reward, info
+
+
 class TupleActions(toys.Constant):
     def action_space(self, params):
         return gymnax.environments.spaces.Tuple([])
@@ -92,6 +98,7 @@ class TupleActions(toys.Constant):
         (Branches(), {}, r"fails in pay \(.*test_gymnax.py, line \d+\): Python control flow"),
         (Grows(), {}, r"shape of the observation: reset gives \(1,\), and step gives \(2,\)"),
         (TwoRewards(), {}, "reward must be one number"),
+        (Swapped(), {}, "reward is a flag"),
         (TupleActions(), {}, "action space is a Tuple"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",

@@ -30,7 +30,7 @@ def run_preset(env, **options):
 @pytest.mark.parametrize("suite, module", [("brax", "brax.envs"), ("jumanji", "jumanji")])
 def test_a_missing_extra_gets_its_install_command(suite, module, monkeypatch):
     monkeypatch.setitem(sys.modules, module, None)
-    with pytest.raises(jaxrl.JaxrlError, match=rf"pip install '.\[{suite}\]'"):
+    with pytest.raises(jaxrl.JaxrlError, match=rf"pip install -e '.\[{suite}\]'"):
         jaxrl.make(f"{suite}/anything")
 
 

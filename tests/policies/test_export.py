@@ -73,4 +73,4 @@ def test_the_command_exports_one_agent_or_says_what_to_install(cli, monkeypatch)
     )
     assert jaxrl.evaluate(actions[0], jaxrl.make("Maze"), jax.random.key(0), 1).returns == -16
     monkeypatch.setitem(sys.modules, "jax2onnx", None)
-    assert "pip install '.[onnx]'" in cli("export run --agent 0")[2]
+    assert "pip install -e '.[onnx]'" in cli("export run --agent 0")[2]

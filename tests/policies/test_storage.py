@@ -10,7 +10,9 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes, arrays
 
 import jaxrl
+from jaxrl.networks.torsos import MissingTorso
 from jaxrl.policies import storage
+from tests import toys
 from tests.helpers import assert_same_bits, small
 
 tensors = arrays(st.sampled_from(["float32", "int32", "uint8", "bool"]), array_shapes(min_dims=0))
@@ -46,6 +48,33 @@ def test_a_users_fields_are_kept_whatever_their_names_and_home_is_expanded(tmp_p
     monkeypatch.setenv("HOME", str(tmp_path))
     storage.write("~/file", Pedigree("foal", "mare"))
     assert storage.read("~/file") == storage.read(tmp_path / "file") == Pedigree("foal", "mare")
+
+
+@pytest.mark.parametrize("env", ["CartPole-v1", "Maze"])
+def test_an_edited_network_is_refused_and_a_renamed_one_is_not(tmp_path, monkeypatch, env):
+    class Renamed(toys.Torso):
+        pass
+
+    algo, spec = small("dqn", network=toys.Torso()), jaxrl.make(env).spec
+    policy = jax.jit(lambda: algo.init(jax.random.key(0), spec).policy)()
+    policy.save(tmp_path / "new")
+    assert_same_bits(jaxrl.load_policy(tmp_path / "new", Renamed()).params, policy.params)
+    # Files from before fingerprints name the network alone.
+    named = policy.network.clone(torso=MissingTorso("Torso(width=8)"))
+    policy.replace(network=named).save(tmp_path / "old")
+    monkeypatch.setattr(toys, "squash", jax.nn.soft_sign)
+    assert jaxrl.load_policy(tmp_path / "old", toys.Torso()).network == policy.network
+    with pytest.raises(jaxrl.JaxrlError, match="computes something else"):
+        jaxrl.load_policy(tmp_path / "new", toys.Torso())
+
+
+def test_a_policy_file_goes_from_one_command_to_another(cli):
+    train = "train q-learning --env Maze --total-steps"
+    cli(f"{train} 1e4 --num-seeds 2 --out run")
+    assert "not one policy" in cli(f"{train} 1 --initial-policy run/policies.safetensors")[2]
+    assert "--overwrite" in cli("export run --out run/policies.safetensors")[2]
+    cli("export run --agent 1 --out one.safetensors")
+    assert "100.0% (1 of 1)" in cli(f"{train} 1 --initial-policy one.safetensors")[1]
 
 
 def header(**content):

@@ -19,7 +19,9 @@ class Navix(Task):
     @classmethod
     def library(cls) -> Any:
         if sys.version_info < (3, 12):
-            raise JaxrlError("Navix needs Python 3.12 or later, and there: pip install '.[navix]'")
+            raise JaxrlError(
+                "Navix needs Python 3.12 or later, and there: pip install -e '.[navix]'"
+            )
         return super().library()
 
     @classmethod
