@@ -99,7 +99,8 @@ def _compiled(
     def stage(function: Any, split: list[bool]) -> Any:
         return machine.spread(over_tile(function, split), split, devices, crowded)
 
-    (loop, tickets), firsts = structure.unflatten(shapes), np.zeros(len(devices), np.uint32)
+    loop, tickets = structure.unflatten(shapes)
+    firsts = jax.ShapeDtypeStruct((len(devices),), np.uint32)
     # Lowering holds Python's lock and compiling does not, so each stage compiles during the next.
     with ThreadPoolExecutor() as pool:
         starting = stage(start, [False, True]).lower(loop, tickets)

@@ -89,7 +89,8 @@ def test_sigterm_saves_and_says_how_to_go_on_and_a_second_writer_is_refused(tmp_
             errors = process.communicate(timeout=60)[1]
         finally:
             process.kill()
-    assert process.returncode == 143 and f"jaxrl train {flags} --out" in errors
+    assert process.returncode == 143 and f"jaxrl train {flags} --overwrite --out" in errors
+    assert errors.endswith(" --no-overwrite\n")
     assert "Traceback" not in errors
 
 

@@ -70,7 +70,7 @@ def test_the_agent_of_a_maze_walks_from_the_start_to_the_goal(tmp_path):
     "name",
     [
         *("CartPole-v1", "Pendulum-v1", "Acrobot-v1", "MountainCar-v0", "MountainCarContinuous-v0"),
-        *("Breakout-MinAtar", "FrozenLake-misc", "FourRooms-misc"),
+        *("Breakout-MinAtar", "FrozenLake-misc", "FourRooms-misc", "RandomMaze", "WindyGridworld"),
     ],
 )
 def test_every_scene_moves(name, tmp_path):
