@@ -102,9 +102,10 @@ class Driver:
         seconds = max(_ROUND_SECONDS, _CALL_SECONDS * len(wave.states) / wave.plan.workers)
         seconds, blocks = min(seconds, self.checkpoint_seconds or seconds), 1
         news = np.array(self.hosts.gather([wave.reached, wave.steps]))
-        while (reached := int(news[:, 0].min())) < wave.loop.schedule.blocks:
+        while (reached := int(news[:, 0].min())) < (end := wave.loop.schedule.blocks):
             began, steps = time.perf_counter(), news[:, 1].sum()
-            wave.advance(min(reached + blocks, wave.loop.schedule.blocks))
+            # A small remainder is not worth a round of its own.
+            wave.advance(end if end - reached <= 1.25 * blocks else reached + blocks)
             # Growth is capped, as early blocks can be far cheaper than later ones.
             blocks = min(math.ceil(blocks * seconds / (time.perf_counter() - began)), 16 * blocks)
             news = np.array(self.hosts.gather([wave.reached, wave.steps, blocks]))

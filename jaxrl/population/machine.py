@@ -108,7 +108,7 @@ def compiler_options(crowded: bool) -> dict[str, Any]:
         "xla_backend_optimization_level": 1,
         # Where tiles keep the cores busy, splitting one further only adds hand-overs.
         "xla_disable_hlo_passes": "cpu-parallel-task-assigner" * crowded,
-        "xla_cpu_enable_concurrency_optimized_scheduler": False,
+        "xla_cpu_enable_concurrency_optimized_scheduler": not crowded,
         "xla_cpu_copy_insertion_use_region_analysis": True,
         "xla_cpu_prefer_vector_width": 512,
         # YNNPACK is the fastest at matrix products, but slow to set up for a small reduction.
