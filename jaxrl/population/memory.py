@@ -14,7 +14,7 @@ from jaxrl.core.errors import JaxrlError
 from jaxrl.core.trees import count_bytes
 from jaxrl.population import machine, programs, sweep
 from jaxrl.population.programs import Programs, Ticket
-from jaxrl.population.tiles import subprograms, tile_width
+from jaxrl.population.tiles import equations, tile_width
 from jaxrl.training.loop import Loop
 
 # On a CPU a larger wave is no faster, and only makes checkpoints slower.
@@ -170,11 +170,8 @@ class Planner:
 
 
 def _largest_array(program: Any) -> int:
-    sizes = [0]
-    for equation in program.eqns:
-        sizes += [count_bytes(v.aval) for v in equation.outvars if hasattr(v.aval, "shape")]
-        sizes += map(_largest_array, subprograms(equation))
-    return max(sizes)
+    results = (v.aval for equation in equations(program) for v in equation.outvars)
+    return max((count_bytes(result) for result in results if hasattr(result, "shape")), default=0)
 
 
 def _size(count: float) -> str:

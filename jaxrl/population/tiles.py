@@ -6,7 +6,7 @@ so it stays in cache, and each core works on tiles of its own. A row is a tile f
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
@@ -25,6 +25,7 @@ T = TypeVar("T")
 # is least at √((a/b) / bytes). The optimum is broad: half or twice that width loses under 10%.
 _LAUNCH_OVER_CACHE_COST = 400_000
 _CACHED_BYTES = 24_576  # Results this small stay in the nearest cache, however wide the tile.
+_PRODUCT_BYTES = 3_000_000  # A product of larger arrays waits on memory, however rare it is.
 _ASSUMED_TRIPS = 8  # For a loop whose length is only known when it runs.
 
 
@@ -35,6 +36,9 @@ def tile_width(agents: int, program: Jaxpr, lanes: int, widest: int | None = Non
         operations, written = _work(program)
         size = max(written, 1) / max(operations, 1)
         width = round(max(math.sqrt(_LAUNCH_OVER_CACHE_COST / size), _CACHED_BYTES / size))
+        products = (e for e in equations(program) if e.primitive.name == "dot_general")
+        largest = max((count_bytes(v.aval) for e in products for v in e.invars), default=1)
+        width = min(width, _PRODUCT_BYTES // max(largest, 1))
     width = max(min(width, widest or agents), 1)
     # Of the widths near that, take the widest that wastes little on padding and idle lanes.
     widths = range(min(width, _divide_up(agents, lanes)), 0, -1)
@@ -82,7 +86,15 @@ def _divide_up(a: int, b: int) -> int:
     return -(-a // b)
 
 
-def subprograms(equation: Any) -> list[Jaxpr | ClosedJaxpr]:
+def equations(program: Jaxpr | ClosedJaxpr) -> Iterator[Any]:
+    """Yield every operation of a program, at any depth."""
+    for equation in program.eqns:
+        yield equation
+        for body in _subprograms(equation):
+            yield from equations(body)
+
+
+def _subprograms(equation: Any) -> list[Jaxpr | ClosedJaxpr]:
     """Return the bodies of a loop, a branch or a call."""
     values = (value if isinstance(value, tuple) else [value] for value in equation.params.values())
     return [part for parts in values for part in parts if isinstance(part, Jaxpr | ClosedJaxpr)]
@@ -93,7 +105,7 @@ def _work(program: Jaxpr | ClosedJaxpr) -> tuple[float, float]:
     operations = written = 0.0
     for equation in program.eqns:
         name = equation.primitive.name
-        inner = subprograms(equation)
+        inner = _subprograms(equation)
         if name.startswith("scatter") or name == "dynamic_update_slice":
             update = equation.invars[2 if name.startswith("scatter") else 1]  # Written in place.
             operations, written = operations + 1, written + count_bytes(update.aval)

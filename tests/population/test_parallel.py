@@ -52,3 +52,15 @@ def test_tiles_hold_every_agent_once(agents, width):
 def test_heavier_programs_get_narrower_tiles():
     light, heavy = (jax.make_jaxpr(jnp.tanh)(jnp.ones(n)).jaxpr for n in (1, 10_000))
     assert tile_width(4096, light, 2) > 20 * tile_width(4096, heavy, 2)
+
+
+@pytest.mark.skipif(jax.default_backend() != "cpu", reason="Only a CPU has narrow tiles.")
+def test_one_large_product_narrows_tiles_however_many_small_steps_surround_it():
+    def work(rows):
+        def agent(x, w):
+            return jax.lax.scan(lambda c, _: (c + 1, None), 0, length=100_000), x @ w
+
+        shapes = (jax.ShapeDtypeStruct(s, "float32") for s in ((rows, 64), (64, 64)))
+        return jax.make_jaxpr(agent)(*shapes).jaxpr
+
+    assert tile_width(1000, work(64), 2) > 100 and tile_width(1000, work(20_000), 2) == 1
