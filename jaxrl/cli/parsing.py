@@ -74,9 +74,8 @@ class Parser(argparse.ArgumentParser):
             if word.startswith("-"):
                 raise unknown("flag", word.partition("=")[0], self._option_string_actions)
         if extra:
-            hint = ". A value needs its flag, as in --env ID" * (
-                "--env" in self._option_string_actions
-            )
+            takes_env = "--env" in self._option_string_actions
+            hint = ". A value needs its flag, as in --env ID" if takes_env else ""
             self.error(f"Unexpected {extra[0]!r}{hint}")
         flags = vars(given)
         if "env_params" in flags:

@@ -32,9 +32,8 @@ def _forward(x: Array, scale: Array) -> tuple[Array, tuple[Array, Array, Array]]
 
 def _backward(saved: tuple[Array, Array, Array], grads: Array) -> tuple[Array, Array]:
     unit, factor, scale = saved
-    products = jax.lax.optimization_barrier(
-        grads * unit
-    )  # Fused into its sum, it can be far slower.
+    # Fused into its sum, this product can be far slower.
+    products = jax.lax.optimization_barrier(grads * unit)
     along = _row_means(grads, scale) + unit * _row_means(products, scale)
     return factor * (grads * scale - along), products.sum(0)
 

@@ -53,7 +53,7 @@ def with_torso(network: Network, given: Any) -> Network:
         if not missing.fingerprint or _agree(missing, whole):
             return whole
     raise JaxrlError(
-        f"That network does not fit the stored weights: it computes something else than the "
+        f"That network does not fit the stored weights: it computes differently from the "
         f"{missing.description} that was trained. If it has been edited, restore it."
     )
 
@@ -93,10 +93,8 @@ def _fingerprint(network: Network) -> tuple[float, ...]:
     torso, inputs = network.torso, map_parts(part, network.observation_space)
     variables = jax.tree.map(weights, jax.eval_shape(torso.init, jax.random.key(0), inputs))
     outputs = np.ravel(jax.jit(lambda *both: torso.apply(*both))(variables, inputs)).astype(float)
-    chosen = np.nan_to_num(outputs, posinf=0, neginf=0)[
-        np.linspace(0, outputs.size - 1, 32, dtype=int)
-    ]
-    return (drawn, *chosen.tolist())
+    chosen = outputs[np.linspace(0, outputs.size - 1, 32, dtype=int)]
+    return (drawn, *np.nan_to_num(chosen, posinf=0, neginf=0).tolist())
 
 
 def check_torso(torso: Any) -> None:

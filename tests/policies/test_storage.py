@@ -64,7 +64,7 @@ def test_an_edited_network_is_refused_and_a_renamed_one_is_not(tmp_path, monkeyp
     policy.replace(network=named).save(tmp_path / "old")
     monkeypatch.setattr(toys, "squash", jax.nn.soft_sign)
     assert jaxrl.load_policy(tmp_path / "old", toys.Torso()).network == policy.network
-    with pytest.raises(jaxrl.JaxrlError, match="computes something else"):
+    with pytest.raises(jaxrl.JaxrlError, match="computes differently"):
         jaxrl.load_policy(tmp_path / "new", toys.Torso())
 
 
