@@ -49,7 +49,9 @@ def starts(scratch: Path, peer: str | None) -> None:
             "`import jax, flax.linen, optax`": lambda: process(
                 [sys.executable, "-c", "import jax, flax.linen, optax"]
             ),
-            "`import jaxrl`": lambda: process([sys.executable, "-c", "import jaxrl"]),
+            "`from jaxrl import run`": lambda: process(
+                [sys.executable, "-c", "from jaxrl import run"]
+            ),
             "`jaxrl --help`": lambda: process([*JAXRL, "--help"]),
         },
         9,

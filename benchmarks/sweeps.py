@@ -47,7 +47,7 @@ def tuning(seeds: list[int]) -> None:
                     *at_point(algo, env, point), steps, num_seeds=SEEDS, seed=FRESH_SEED
                 )
                 score = jaxrl.stats.iqm_interval(fresh.returns)
-                cells += [label(point), f"{number(score.value)} ({interval(score)})"]
+                cells += [label(point), f"{number(score.value)} ({interval(score, SEEDS)})"]
             print(f"| {' | '.join(cells)} | {tuned.steps / tuned.grid_steps:.1%} |", flush=True)
 
 
@@ -59,7 +59,7 @@ def coverage(trials: int = 10_000) -> None:
         "solved or not": lambda size: rng.normal(400 * (rng.random(size) < 0.6), 20),
         "capped": lambda size: np.minimum(rng.normal(480, 100, size), 500),
     }
-    sizes = 4, 8, 16, 32, 128
+    sizes = 6, 7, 8, 15, 16, 32, 128
     print(f"| Returns | {' | '.join(f'{n} seeds' for n in sizes)} |\n|---|{'---|' * len(sizes)}")
     for name, draw in shapes.items():
         truth = jaxrl.stats.iqm(draw(10_000_000))

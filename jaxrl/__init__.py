@@ -1,90 +1,23 @@
 """Reinforcement learning in JAX: write one agent as pure functions, and train thousands."""
 
-from jaxrl import ops
-from jaxrl.algorithms import (
-    DQN,
-    PPO,
-    PQN,
-    REINFORCE,
-    SAC,
-    SARSA,
-    TD3,
-    TRPO,
-    ActorCritic,
-    DoubleQLearning,
-    MonteCarloControl,
-    MonteCarloPrediction,
-    QLearning,
-    TDPrediction,
-)
-from jaxrl.core.errors import JaxrlError
-from jaxrl.core.mdp import MDP
-from jaxrl.core.spaces import Masked, MultiDiscrete
-from jaxrl.envs import make
-from jaxrl.planning import policy_evaluation, policy_iteration, value_iteration
-from jaxrl.policies import Policy, load_policy
-from jaxrl.policies.storage import storable
-from jaxrl.population import (
-    HostLost,
-    Interrupted,
-    Range,
-    Result,
-    Tuned,
-    connect,
-    load,
-    parallel,
-    random_search,
-    run,
-    tune,
-)
-from jaxrl.presets import preset
-from jaxrl.report import draw, render, stats
-from jaxrl.training import Trained, evaluate, record_episodes, train
+import importlib
+from typing import TYPE_CHECKING, Any
 
-__all__ = [
-    "DQN",
-    "MDP",
-    "PPO",
-    "PQN",
-    "REINFORCE",
-    "SAC",
-    "SARSA",
-    "TD3",
-    "TRPO",
-    "ActorCritic",
-    "DoubleQLearning",
-    "HostLost",
-    "Interrupted",
-    "JaxrlError",
-    "Masked",
-    "MonteCarloControl",
-    "MonteCarloPrediction",
-    "MultiDiscrete",
-    "Policy",
-    "QLearning",
-    "Range",
-    "Result",
-    "TDPrediction",
-    "Trained",
-    "Tuned",
-    "connect",
-    "draw",
-    "evaluate",
-    "load",
-    "load_policy",
-    "make",
-    "ops",
-    "parallel",
-    "policy_evaluation",
-    "policy_iteration",
-    "preset",
-    "random_search",
-    "record_episodes",
-    "render",
-    "run",
-    "stats",
-    "storable",
-    "train",
-    "tune",
-    "value_iteration",
-]
+if TYPE_CHECKING:
+    from jaxrl.api import *  # noqa: F403
+else:
+    # JAX takes seconds to import, and a command has to be ready for Ctrl-C before that. So the
+    # public names, which are in api.py, are imported when one is first used.
+
+    def __getattr__(name: str) -> Any:
+        if name == "ops":  # The package's own modules ask for it while they are being imported.
+            return importlib.import_module("jaxrl.ops")
+        if not name.startswith("__") or name == "__all__":
+            api = importlib.import_module("jaxrl.api")
+            globals().update({n: getattr(api, n) for n in api.__all__}, __all__=api.__all__)
+        if name not in globals():
+            raise AttributeError(f"module 'jaxrl' has no attribute {name!r}")
+        return globals()[name]
+
+    def __dir__() -> list[str]:
+        return sorted({*__getattr__("__all__"), *globals()})

@@ -1,6 +1,7 @@
+import gc
 import os
 import sys
-from unittest import mock
+import tempfile
 
 import hypothesis
 import pytest
@@ -10,14 +11,30 @@ hypothesis.settings.load_profile("quick")
 # Without cached bytecode, each process that a test starts would spend seconds on its imports.
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 sys.dont_write_bytecode = False
-# Tests compile far more than they compute.
-os.environ["XLA_FLAGS"] = "--xla_backend_optimization_level=1 " + os.environ.get("XLA_FLAGS", "")
+# Tests compile far more than they compute, and with these XLA takes a third of the time to do it.
+# The checks in scripts/ run without them.
+QUICK_COMPILER = (
+    "--xla_backend_optimization_level=1 --xla_cpu_parallel_codegen_split_count=1 "
+    "--xla_llvm_disable_expensive_passes=true --xla_backend_extra_options="
+    "xla_cpu_disable_new_fusion_emitters=true,xla_cpu_optimize_for_size=true,"
+    "xla_cpu_disable_loop_unrolling=true,xla_cpu_disable_slp_vectorizer=true"
+)
+gc.set_threshold(200_000, 30, 1000)  # Tracing makes millions of objects that live.
 
 
-@pytest.fixture(autouse=True, scope="session")
-def private_compilation_cache(tmp_path_factory):
-    """Keep the commands under test out of the user's own cache."""
-    os.environ["XDG_CACHE_HOME"] = str(tmp_path_factory.mktemp("cache"))
+def pytest_configure(config):
+    """Workers and their subprocesses inherit all this, and so share one new compilation cache."""
+    if not hasattr(config, "workerinput"):
+        cache = tempfile.TemporaryDirectory(ignore_cleanup_errors=True)
+        config.add_cleanup(cache.cleanup)
+        os.environ |= {
+            "XLA_FLAGS": f"{QUICK_COMPILER} {os.environ.get('XLA_FLAGS', '')}",
+            "XDG_CACHE_HOME": cache.name,  # The commands under test stay out of the user's own.
+            "JAX_COMPILATION_CACHE_DIR": f"{cache.name}/jax",
+            "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0",
+            "JAX_INCLUDE_FULL_TRACEBACKS_IN_LOCATIONS": "false",
+            "OPENBLAS_NUM_THREADS": "1",  # The workers have a core each.
+        }
 
 
 @pytest.fixture(autouse=True, scope="module")
@@ -32,10 +49,9 @@ def forget_compiled_programs():
 @pytest.fixture
 def cli(capsys, tmp_path, monkeypatch):
     """Run the `jaxrl` command in an empty folder, and return its status, output and errors."""
-    from jaxrl.cli import cache, main
+    from jaxrl.cli import main
 
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(cache, "jax", mock.MagicMock())  # The cache would outlive the test.
 
     def run(*words):
         status = main([str(word) for word in (words[0].split() if len(words) == 1 else words)])

@@ -40,6 +40,13 @@ class ActorCritic(WithCritic):
     def learns_q(self) -> bool:
         return self.signal in ("q", "advantage")
 
+    @property
+    def ignored_fields(self) -> dict[str, str]:
+        unused = {"td": ["n_step", "gae_lambda"], "k-step": ["gae_lambda"]}.get(
+            self.signal, ["n_step"]
+        )
+        return super().ignored_fields | dict.fromkeys(unused, f"when signal is {self.signal}")
+
     def init(self, key: Array, spec: Spec) -> DeepState:
         policy_key, q_key = jax.random.split(key)
         policy = self.new_policy(policy_key, spec)

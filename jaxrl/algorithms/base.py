@@ -21,6 +21,11 @@ class Learner(Settings):
         """The transitions that one iteration collects."""
         return self.num_envs * self.num_steps
 
+    @property
+    def ignored_fields(self) -> dict[str, str]:
+        """The fields that the others leave without effect, and when that is so."""
+        return {}
+
     def step_size(self, clock: Clock) -> Any:
         return self.learning_rate * (1 - clock.progress if self.anneal_learning_rate else 1)
 

@@ -9,12 +9,14 @@ import jax.numpy as jnp
 import optax
 from flax import struct
 
+from jaxrl.algorithms import optimizers
 from jaxrl.algorithms.base import Learner
 from jaxrl.core.errors import JaxrlError
 from jaxrl.core.protocols import Clock, Transition
 from jaxrl.core.settings import Code, setting
 from jaxrl.core.spaces import Box, Discrete, Spec, map_parts
-from jaxrl.networks import Activation, Network
+from jaxrl.networks import Activation, Network, images
+from jaxrl.networks.images import ImageLayout
 from jaxrl.networks.torsos import check_torso
 from jaxrl.ops import Moments, RewardScale, clip_by_norm
 
@@ -39,24 +41,24 @@ class DeepLearner(Learner):
     normalize_rewards: bool = setting(True, "Divide rewards by the typical size of a return.")
     network: Code = setting(None, "Your Flax module, in place of the hidden layers: MODULE:NAME.")
     optimizer: Code = setting(None, "An Optax optimiser or its maker, such as optax:rmsprop.")
+    image_layout: ImageLayout = setting("auto", "How to read arrays with two or three axes.")
 
     def check(self) -> None:
         if self.network is not None:
             check_torso(self.network)
         if self.optimizer is not None:
-            try:
-                self._optimizer(1.0)
-            except Exception as error:
-                raise JaxrlError(
-                    "optimizer must be an Optax optimiser, or a function from the learning rate to "
-                    f"one, such as optax.rmsprop. Using it raised {error!r}."
-                ) from error
+            optimizers.check(self.optimizer)
+        annealed = ["anneal_learning_rate"] if self.anneal_learning_rate else []
+        for name in self.chosen & self.ignored_fields.keys() & {"learning_rate", *annealed}:
+            raise JaxrlError(f"{name} has no effect {self.ignored_fields[name]}.")
 
     @property
-    def ignored_fields(self) -> tuple[str, ...]:
-        """A finished optimiser has a step size of its own."""
-        finished = isinstance(self.optimizer, optax.GradientTransformation)
-        return ("learning_rate", "anneal_learning_rate") if finished else ()
+    def ignored_fields(self) -> dict[str, str]:
+        ignored = super().ignored_fields
+        if optimizers.is_finished(self.optimizer):
+            reason = "beside a finished optimizer. Pass its maker instead, such as optax.rmsprop"
+            ignored |= dict.fromkeys(("learning_rate", "anneal_learning_rate"), reason)
+        return ignored
 
     def policy(self, state: DeepState) -> Any:
         return state.policy
@@ -75,6 +77,7 @@ class DeepLearner(Learner):
 
     def build_network(self, spec: Spec, outputs: int, **options: Any) -> Network:
         space = spec.observation_space
+        options["image_layout"] = images.plainest(space, self.image_layout)
         return Network(
             space, self.hidden_sizes, self.activation, outputs, torso=self.network, **options
         )
@@ -85,8 +88,7 @@ class DeepLearner(Learner):
         def new_moments(space: Box | Discrete) -> Moments | None:
             if isinstance(space, Discrete):
                 return None
-            # All pixels of a channel share their statistics, as they share a convolution.
-            return Moments.create(space.shape[2:] if space.is_image else space.shape)
+            return Moments.create(images.statistics_shape(space, self.image_layout))
 
         moments = (
             map_parts(new_moments, spec.observation_space) if self.normalize_observations else None
@@ -151,16 +153,10 @@ class DeepLearner(Learner):
         ), metrics
 
     def _first_optimizer_state(self, params: dict[str, Any], part: str | None) -> Any:
-        weights, optimizer = self._part(params, part), self._optimizer(self.learning_rate)
+        weights = self._part(params, part)
         if self.optimizer is not None:
-            try:
-                jax.eval_shape(lambda w: optimizer.update(w, optimizer.init(w), w), weights)
-            except Exception as error:
-                raise JaxrlError(
-                    f"optimizer must step from the gradients of {', '.join(sorted(weights))} "
-                    f"alone. It raised {error!r}."
-                ) from error
-        return optimizer.init(weights)
+            optimizers.check_steps(self.optimizer, weights, self.anneal_learning_rate)
+        return self._optimizer(self.learning_rate).init(weights)
 
     def _part(self, params: dict[str, Any], part: str | None) -> dict[str, Any]:
         names = [part] if part else params.keys() - set(self.separate_parts)
@@ -170,5 +166,4 @@ class DeepLearner(Learner):
         clip = optax.stateless(lambda grads, _: clip_by_norm(grads, self.max_grad_norm))
         if self.optimizer is None:
             return optax.chain(clip, optax.scale_by_adam(eps=1e-5), optax.scale(-step_size))
-        own = self.optimizer if self.ignored_fields else self.optimizer(step_size)
-        return optax.chain(clip, own)
+        return optax.chain(clip, optimizers.at_rate(self.optimizer, step_size))

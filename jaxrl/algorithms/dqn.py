@@ -40,6 +40,11 @@ class DQN(QNetworkLearner, OffPolicy):
     priority_exponent: float = setting(0.6, "A priority is |error| to this power.", 0, 1)
     importance_exponent: float = setting(0.4, "Starting correction for that; it rises to 1.", 0, 1)
 
+    @property
+    def ignored_fields(self) -> dict[str, str]:
+        unused = [] if self.prioritized else ["priority_exponent", "importance_exponent"]
+        return super().ignored_fields | dict.fromkeys(unused, "without prioritized")
+
     def init(self, key: Array, spec: Spec) -> DQNState:
         return DQNState(
             steps_since_copy=jnp.int32(0),

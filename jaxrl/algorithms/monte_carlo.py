@@ -21,7 +21,7 @@ class MonteCarlo(Tabular):
     first_visit: bool = setting(True, "Count only an episode's first visit to a cell.")
 
     def backlog(self, spec: Spec) -> ops.Backlog:
-        return ops.Backlog(Transition.blank(spec, spec.max_steps_in_episode - 1, self.num_envs))
+        return ops.Backlog.create(spec, self.num_envs)
 
     def learn_returns(
         self,

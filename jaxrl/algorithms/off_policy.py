@@ -1,6 +1,5 @@
 """What DQN, SAC and TD3 share: replay, a warm-up, and a target copy of the weights."""
 
-import warnings
 from typing import Any, ClassVar, Self
 
 import jax
@@ -48,10 +47,12 @@ class OffPolicy(DeepLearner):
 
     def prepare(self, spec: Spec, total_steps: int) -> Self:
         """Replay needs no room for more than will ever be collected."""
-        if total_steps < self.learning_starts:
-            name = type(self).__name__
-            warnings.warn(
-                f"{name} will not learn: learning_starts is above total_steps.", stacklevel=4
+        budget = total_steps - total_steps % self.rollout_size
+        if 0 < budget < self.learning_starts:
+            raise JaxrlError(
+                f"{type(self).__name__} would never learn: learning_starts is "
+                f"{self.learning_starts:,}, and total_steps allows {budget:,} steps in whole "
+                "iterations. Lower the first, or raise the second."
             )
         return self.replace(buffer_size=min(self.buffer_size, max(total_steps, self.rollout_size)))
 

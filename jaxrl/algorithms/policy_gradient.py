@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxrl import ops
-from jaxrl.algorithms.deep import DeepLearner, DeepState
+from jaxrl.algorithms.deep import DeepLearner, DeepState, State
 from jaxrl.core import trees
 from jaxrl.core.protocols import Clock, Metrics, Transition
 from jaxrl.core.settings import setting
@@ -22,6 +22,20 @@ class Choice(NamedTuple):
     distribution: Any
     sample: Array  # Before scaling and clipping: its probability is the one that counts.
     memories: Any = (None, None)  # From before and after the observation.
+
+
+def bound_std(policy: ActorPolicy) -> ActorPolicy:
+    """Return the policy with no standard deviation above its action's range, or 100 without one.
+
+    Samples are clipped, so past that a wider Gaussian earns the entropy bonus at no cost, for ever.
+    """
+    space = policy.spec.action_space
+    if not isinstance(space, Box):
+        return policy
+    bounded = jnp.broadcast_to(space.bounded, space.shape).ravel()
+    most = jnp.where(bounded, jnp.float32(math.log(2)), jnp.float32(math.log(100)))
+    log_std = jnp.minimum(policy.params["log_std"], most)
+    return policy.replace(params=policy.params | {"log_std": log_std})
 
 
 class PolicyGradient(DeepLearner):
@@ -55,6 +69,10 @@ class PolicyGradient(DeepLearner):
         shape = (iterations, self.num_steps, self.num_envs)
         update_keys = jax.random.split(update_key, iterations)
         return action_noise(action_key, spec.choice_space(), shape), update_keys
+
+    def descend(self, state: State, *arguments: Any, **options: Any) -> tuple[State, Any]:
+        state, metrics = super().descend(state, *arguments, **options)
+        return state.replace(policy=bound_std(state.policy)), metrics
 
     def first_memory(self, state: DeepState) -> Array | None:
         return state.policy.blank_memory(self.num_envs)

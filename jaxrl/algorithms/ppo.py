@@ -39,6 +39,12 @@ class PPO(WithCritic, MaybeRecurrent):
     kl_target: float = setting(0.01, "The KL divergence that an adaptive β aims for.")
     value_coef: float = setting(0.5, "Weight of the critic's loss.")
 
+    @property
+    def ignored_fields(self) -> dict[str, str]:
+        unused = ["kl_coef", "adaptive_kl", "kl_target"] if self.objective == "clip" else []
+        ignored = super().ignored_fields | dict.fromkeys(unused, "unless objective is kl-penalty")
+        return ignored if self.adaptive_kl else {"kl_target": "without adaptive_kl"} | ignored
+
     def init(self, key: Array, spec: Spec) -> PPOState:
         fields = self.state_fields(self.new_policy(key, spec, recurrent=self.recurrent))
         return PPOState(kl_coef=jnp.float32(self.kl_coef), **fields)

@@ -33,9 +33,9 @@ class REINFORCE(PolicyGradient):
     baseline: bool = setting(True, "Subtract a learned state value from each return.")
 
     def init(self, key: Array, spec: Spec) -> ReinforceState:
-        shape = spec.max_steps_in_episode - 1, self.num_envs
+        blank = ops.Backlog.create(spec, self.num_envs).steps
         policy = self.new_policy(key, spec, with_critic=self.baseline)
-        blank = Transition.blank(spec, *shape)._replace(action=policy.blank_choice(*shape))
+        blank = blank._replace(action=policy.blank_choice(*blank.reward.shape))
         return ReinforceState(backlog=ops.Backlog(blank), **self.state_fields(policy))
 
     def update(

@@ -9,7 +9,7 @@ from jax import Array
 from jaxrl import ops
 from jaxrl.algorithms.base import EpsilonSchedule, Learner
 from jaxrl.core.protocols import Clock, Metrics, Transition
-from jaxrl.core.settings import setting
+from jaxrl.core.settings import fields_of, setting
 from jaxrl.core.spaces import Spec
 from jaxrl.policies import QTablePolicy, TablePolicy, action_noise
 from jaxrl.policies.tables import table_shape
@@ -82,6 +82,11 @@ class Control(EpsilonSchedule, Tabular):
 
     exploration: Literal["epsilon-greedy", "softmax"] = setting("epsilon-greedy", "How to explore.")
     temperature: float = setting(1.0, "Softmax exploration follows exp(Q / temperature).", 1e-6)
+
+    @property
+    def ignored_fields(self) -> dict[str, str]:
+        unused = fields_of(EpsilonSchedule) if self.exploration == "softmax" else ["temperature"]
+        return dict.fromkeys(unused, f"when exploration is {self.exploration}")
 
     def init(self, key: Array, spec: Spec) -> TableState:
         q_values = jnp.full(table_shape(spec), self.initial_value, jnp.float32)

@@ -8,7 +8,7 @@ from jax.flatten_util import ravel_pytree
 from jaxrl import ops
 from jaxrl.algorithms.deep import DeepState
 from jaxrl.algorithms.epochs import WithEpochs
-from jaxrl.algorithms.policy_gradient import Sample, WithCritic
+from jaxrl.algorithms.policy_gradient import Sample, WithCritic, bound_std
 from jaxrl.core.protocols import Clock, Metrics, Transition
 from jaxrl.core.settings import setting
 from jaxrl.policies import ActorPolicy
@@ -36,6 +36,7 @@ class TRPO(WithCritic, WithEpochs):
         state = self.track_rewards(state, batch)
         samples, fit = self.score(state.policy, batch)
         policy, step = self.improve(state.policy, samples)
+        policy = bound_std(policy)
         state = state.replace(policy=policy)
         state, critic = self.run_epochs(state, self.critic_loss, samples, noise, clock)
         # An optimiser with weight decay would also move the actor, outside the trust region.

@@ -6,12 +6,14 @@ import numpy as np
 
 from jaxrl.cli.user_code import imported
 from jaxrl.core import values
-from jaxrl.core.errors import JaxrlError
+from jaxrl.core.errors import JaxrlError, notify
 from jaxrl.core.protocols import Environment
 from jaxrl.core.settings import Field
 from jaxrl.envs import canonical_id, make
+from jaxrl.envs.gymnax_params import LIMIT
 from jaxrl.policies import Policy
 from jaxrl.population import Result
+from jaxrl.population.identity import is_task_of
 from jaxrl.population.sweep import env_part
 
 AGENT = Field(int, None, "Which agent, counting from 0. By default, the one that scored best.")
@@ -39,18 +41,25 @@ def env_of_run(
     """
     config = result.config
     if name is None and not config["env_is_built_in"]:
-        raise JaxrlError(f"This run used your own {config['env']}. Name it: --env MODULE:CLASS.")
+        raise JaxrlError(
+            f"This run used your own {config['env']}. Name it, or a function that builds it: "
+            "--env MODULE:CLASS."
+        )
     name = name or config["env"]
-    same = (
-        not config["env_is_built_in"] if is_users_own(name) else canonical_id(name) == config["env"]
-    )
+    is_id_of_run = not is_users_own(name) and canonical_id(name) == config["env"]
+    same = is_id_of_run if config["env_is_built_in"] else is_users_own(name)
     if not same:
         return build_env(name, given), {}
     stored = {
         n: v for n, v in stored_params(config).items() if n != "layout" or "file" not in given
     }
     swept = {n: v for n, v in env_part(result.settings[setting]).items() if n not in given}
+    if is_users_own(name):  # What it was built with is no parameter, and is in its own code.
+        takes = build_env(name, {n: v for n, v in stored.items() if n == LIMIT}).params
+        stored = {n: v for n, v in stored.items() if n in takes or n == "frame_stack"}
     env = build_env(name, stored)
+    if is_users_own(name) and not is_task_of(result.provenance | config, env):
+        notify(f"{name} is not the {config['env']} that this run trained on: its code differs.")
     if building := {n: v for n, v in given.items() if n not in env.params}:
         env = build_env(name, stored | building)
     # The rest are changed as in training, so that those which follow from them change too.

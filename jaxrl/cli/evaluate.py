@@ -16,7 +16,8 @@ from jaxrl.core import trees, values
 from jaxrl.core.settings import Field
 from jaxrl.policies.policy import usable
 from jaxrl.population import load, parallel
-from jaxrl.training import evaluate
+from jaxrl.training import checks
+from jaxrl.training.evaluation import evaluate, fresh_key
 
 _FIELDS = {
     "episodes": Field(int, 32, "Episodes for each agent."),
@@ -38,7 +39,7 @@ def main(argv: Sequence[str]) -> int:
     result = load(flags["folder"], network_named(network))
     config, count = result.config, result.returns.size
     greedy = config["eval_greedy"] if greedy is None else values.flag("greedy", greedy)
-    key = jax.random.key(values.seed(seed))
+    seed = values.seed(seed)
     wanted = np.ones(count, bool)
     if agent is not None:
         wanted = np.arange(count) == agent_number(result, agent)
@@ -56,12 +57,12 @@ def main(argv: Sequence[str]) -> int:
         columns = {n: v.astype(np.float32) for n, v in columns.items() if (v != v[0]).any()}
 
         def score(policy: Any, params: Any, index: jax.Array, env: Any = env) -> jax.Array:
-            own_key, own_env = jax.random.fold_in(key, index), env.with_params(**params)
+            own_key, own_env = fresh_key(seed, index), env.with_params(**params)
             return evaluate(policy, own_env, own_key, episodes, greedy).returns.mean()
 
-        usable(trees.take(stack.policies, (0, 0)))
         policies = trees.take(stack.policies, np.divmod(chosen, seeds))
-        returns[agents[chosen]] = parallel(score)(policies, columns, agents[chosen])
+        checks.check_fits("The policy", usable(trees.take(policies, 0)).spec, env)
+        returns[agents[chosen]] = parallel(score)(policies, columns, agents[chosen] % seeds)
         thresholds.add(result.solved_return if columns else env.solved_return)
     returns[result.diverged.ravel()] = np.nan
 

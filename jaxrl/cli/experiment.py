@@ -1,7 +1,8 @@
 """Compare algorithms on environments, as a TOML file lists them. Repeat it to carry it on."""
 
+import contextlib
 import itertools
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,20 +12,34 @@ from jaxrl.cli.experiment_file import entries
 from jaxrl.cli.folders import folder_name
 from jaxrl.cli.launch import resumable, status
 from jaxrl.cli.parsing import Parser
-from jaxrl.cli.request import RUN_FIELDS, SEARCH_DEFAULTS, Request, build_request, layered
+from jaxrl.cli.request import RUN_FIELDS, SEARCH_DEFAULTS, Request, build_request, spelt_out
 from jaxrl.cli.tables import print_table
+from jaxrl.core import values
 from jaxrl.core.errors import JaxrlError
-from jaxrl.core.settings import Field
+from jaxrl.core.files import local_path
+from jaxrl.core.settings import Default, Field
 from jaxrl.population import Result, run
-from jaxrl.population.folder import Folder
+from jaxrl.population.folder import Folder, set_aside
 from jaxrl.population.hosts import Hosts
+from jaxrl.population.identity import plain
+from jaxrl.population.job import Job
 from jaxrl.population.runner import check
 from jaxrl.report import stats
 from jaxrl.report.rankings import Table
 from jaxrl.report.series import interval, number
 
 MAX_RUNS = 1000
-_HEADER = ["Environment", "Algorithm", "Steps", "Seeds", "Solved", "IQM", "95% interval", "Time"]
+_HEADER = [
+    "Environment",
+    "Algorithm",
+    "Settings",
+    "Steps",
+    "Seeds",
+    "Solved",
+    "IQM",
+    "95% interval",
+    "Time",
+]
 _ADVICE = "Delete that folder to train it again. --overwrite would replace every run in the file."
 _SHARED = "num_seeds", "seed", "overwrite", "checkpoint_seconds", "max_memory", "tensorboard"
 _FIELDS = {
@@ -45,12 +60,17 @@ def main(argv: Sequence[str]) -> int:
     with hosts.together():
         config = read_config(flags["file"])
         in_file = config.pop("out", None) or Path("runs", Path(flags["file"]).stem)
-        out = Path(str(flags.pop("out", in_file))).expanduser()
-        requests = _checked_requests(config, flags, out, hosts)
-        replaced = [folder for folder, request in requests.items() if request.options["overwrite"]]
+        out = local_path(str(flags.pop("out", in_file)))
+        requests = _with_one_budget(_requests(config, flags, out), hosts)
+        # A mistake in the last is found before the first trains.
+        jobs = {folder: _checked(folder, request, hosts) for folder, request in requests.items()}
+        hosts.gather(None)  # Any host's mistake arrives here.
+        replaced = [folder for folder, job in jobs.items() if job.overwrite]
         # They go all at once, so that a stopped experiment never holds a mixture.
-        for folder in replaced if hosts.index == 0 else ():
-            Folder.discard(folder)
+        if replaced and hosts.index == 0:
+            for folder in replaced:
+                Folder.discard(folder, jobs[folder].config["digests"].get("initial_policy"))
+            set_aside(out, (file for file in out.glob("*") if file.suffix != ".safetensors"))
 
     results: list[Result] = []
     with resumable(["experiment", *argv], hosts, bool(replaced)):
@@ -59,52 +79,88 @@ def main(argv: Sequence[str]) -> int:
                 print(f"{count} of {len(requests)}: {folder}", flush=True)
             own: dict[str, Any] = dict(out=folder, hosts=hosts, overwrite=False)
             results.append(run(request.algo, request.env, **request.options | own))
-    print_table(Table(_HEADER, [_row(result) for result in results]))
+    print_table(Table(_HEADER, list(map(_row, results, requests.values()))))
+    if any(result.save_error for result in results):
+        return status(results)
     print(f"\nReport: {report.write(results, out / report.FILE, overwrite=bool(replaced))}")
     return status(results)
 
 
-def _checked_requests(
-    config: dict[str, Any], flags: dict[str, Any], out: Path, hosts: Hosts
-) -> dict[Path, Request]:
-    """Return each run by its folder. A mistake in the last is found before the first trains."""
+def _requests(config: dict[str, Any], flags: dict[str, Any], out: Path) -> dict[Path, Request]:
+    """Return each run by its folder."""
     listed = list(itertools.islice(entries(config, flags["file"]), MAX_RUNS + 1))
     if len(listed) > MAX_RUNS:
         raise JaxrlError(f"An experiment can have {MAX_RUNS:,} runs, and {flags['file']} has more.")
     requests: dict[Path, Request] = {}
     for entry in listed:
         name = entry.pop("name", None)
-        try:
-            request = build_request(SEARCH_DEFAULTS | layered(entry, flags["file"]), flags)
-            job = check(request.algo, request.env, **request.options)
-        except JaxrlError as error:
-            raise JaxrlError(
-                f"For {name or entry['algorithm']} on {entry['env']}: {error}"
-            ) from None
+        own_budget = str(entry.get("total_steps")).lower() == "preset"
+        settings = {n: v for n, v in entry.items() if n != "total_steps" or not own_budget}
+        with _naming(name or entry["algorithm"], entry["env"]):
+            request = build_request(SEARCH_DEFAULTS | spelt_out(settings, flags["file"]), flags)
+        request.typed.update({"total_steps": "preset"} if own_budget else {})
         folder = (
             out / folder_name(request.typed["env"]) / folder_name(str(name or request.algorithm))
         )
         if str(folder).lower() in (str(other).lower() for other in requests):
             raise JaxrlError(f"Two runs would share {folder}. Give each a name of its own.")
-        if hosts.index == 0 and folder.exists():
-            with Folder(folder, job.config, job.overwrite) as existing:
-                existing.check_same_run(_ADVICE)
         requests[folder] = request
-    hosts.gather(None)  # Any host's mistake arrives here.
     return requests
 
 
-def _row(result: Result) -> list[str]:
+def _with_one_budget(requests: dict[Path, Request], hosts: Hosts) -> dict[Path, Request]:
+    """Give the runs on a task whose budget the file leaves open the largest that any would have.
+
+    Once one of them is stored, its budget stands, so that adding a run strands no other.
+    """
+    tasks: dict[str, list[Path]] = {}
+    for folder, request in requests.items():
+        if "total_steps" not in request.typed:
+            params = plain(request.env.recipe or request.env.params)
+            params.pop("frame_stack", None)  # That belongs to the method.
+            tasks.setdefault(f"{request.typed['env']} {params}", []).append(folder)
+    for folders in tasks.values():
+        records = [_stored(folder, requests[folder], hosts) for folder in folders]
+        begun = [record["total_steps"] for record in records if record]
+        budget = max(begun or [requests[folder].options["total_steps"] for folder in folders])
+        for folder in folders:
+            requests[folder].options["total_steps"] = Default(budget)
+    return requests
+
+
+def _stored(folder: Path, request: Request, hosts: Hosts) -> dict[str, Any] | None:
+    overwrite = values.flag("overwrite", request.options["overwrite"])
+    return hosts.ask_first(Folder(folder, overwrite).record)
+
+
+def _checked(folder: Path, request: Request, hosts: Hosts) -> Job:
+    stored = _stored(folder, request, hosts)
+    with _naming(folder.name, request.typed["env"]):
+        job = check(request.algo, request.env, stored=stored, **request.options)
+    job.check_same_run(folder, _ADVICE)
+    return job
+
+
+@contextlib.contextmanager
+def _naming(run: str, env: str) -> Iterator[None]:
+    try:
+        yield
+    except JaxrlError as error:
+        raise JaxrlError(f"For {run} on {env}: {error}") from None
+
+
+def _row(result: Result, request: Request) -> list[str]:
     assert result.out
     best = result.series()[result.ranking.order[0]]
     estimate = stats.iqm_interval(best.returns)
     return [
         best.env,
         result.out.name + f" (best: {best.label})" * bool(best.point),
+        "its preset" if request.has_preset else "no preset",
         f"{best.steps[-1]:,}",
         f"{len(best.returns):,}",
         "" if best.solved is None else f"{best.solved.mean():.1%}",
         number(estimate.value),
-        interval(estimate),
-        f"{result.train_seconds:.1f} s",
+        interval(estimate, len(best.returns)),
+        f"{result.train_seconds:.1f} s" + (f", loaded from {result.date}" if result.loaded else ""),
     ]

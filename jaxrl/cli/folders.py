@@ -9,9 +9,10 @@ from pathlib import Path
 
 from jaxrl.core import values
 from jaxrl.core.errors import JaxrlError
+from jaxrl.core.files import local_path
 from jaxrl.core.settings import Field
 from jaxrl.population import Result, load
-from jaxrl.population.folder import CONFIG, SUMMARY
+from jaxrl.population.stored import CONFIG, SUMMARY
 
 OVERWRITE = Field(bool, False, "Replace that file even if this command did not write it.")
 _HEAD_BYTES = 1024  # A signature lies this near the start of a file.
@@ -29,14 +30,14 @@ def new_folder(title: str) -> Path:
 
 def output_file(out: str | None, folders: Sequence[str], usual: str) -> Path:
     """Return the file to write: by default in the one folder, or here if there are several."""
-    file = Path(out or Path("" if folders[1:] else folders[0], usual)).expanduser()
+    file = local_path(out or Path("" if folders[1:] else folders[0], usual))
     return file / usual if file.is_dir() or (out or "").endswith("/") else file
 
 
 def load_all(folders: Sequence[str]) -> list[Result]:
     """Return each run once. A folder that is not a run stands for those up to two levels inside."""
     found: dict[Path, Path] = {}
-    for folder in (Path(name).expanduser() for name in folders):
+    for folder in map(local_path, folders):
         inside = sorted(
             p.parent for depth in ("*", "*/*") for p in folder.glob(f"{depth}/{CONFIG}")
         )

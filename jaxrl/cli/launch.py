@@ -3,6 +3,7 @@
 import contextlib
 import shlex
 import sys
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 
@@ -44,7 +45,9 @@ def resumable(command: Sequence[str], hosts: Hosts, overwrites: bool) -> Iterato
         return f"To go on:\n  jaxrl {shlex.join(words)}"
 
     try:
-        yield
+        with warnings.catch_warnings():  # `status` says it, after the scores.
+            warnings.filterwarnings("ignore", ".*The result is not stored")
+            yield
     except Interrupted as stop:
         raise Exit(128 + stop.signal, f"{stop.saved} {advice(stop.still_to_replace)}") from None
     except HostLost as loss:
@@ -54,6 +57,10 @@ def resumable(command: Sequence[str], hosts: Hosts, overwrites: bool) -> Iterato
 
 
 def status(results: Sequence[Result]) -> int:
+    if errors := [result.save_error for result in results if result.save_error]:
+        advice = "Make room and repeat the command, which goes on from any checkpoint."
+        print(f"error: {errors[0]} The result is not stored. {advice}", file=sys.stderr)
+        return 1
     if not all(result.diverged.all() for result in results):
         return 0
     message = "error: Every agent diverged: a reward or a weight became NaN or infinite."

@@ -9,6 +9,7 @@ from jaxrl.cli.tables import print_rows
 from jaxrl.core.values import show
 from jaxrl.envs import environment_ids
 from jaxrl.envs.suites import SUITES
+from jaxrl.networks import images
 from jaxrl.presets import presets_of
 
 
@@ -22,6 +23,8 @@ def main(argv: Sequence[str]) -> int:
         env = build_env(name, {})
         spec = env.spec
         print(f"{env.name}: observations {spec.observation_space}, actions {spec.action_space}")
+        for part, reading in images.layouts(spec.observation_space, "auto"):
+            print(f"Networks read {part} as {images.WORDS[reading]} (see --image-layout)")
         print_rows((key, show(value)) for key, value in env.params.items())
         return 0
     print("Algorithms (`jaxrl train NAME --help` shows the settings)")

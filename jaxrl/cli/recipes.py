@@ -7,7 +7,8 @@ from jaxrl.algorithms import ALGORITHMS
 from jaxrl.cli.environments import build_env, stored_params
 from jaxrl.cli.space import spell_sweep
 from jaxrl.core.values import show
-from jaxrl.population.config import plain
+from jaxrl.envs.gymnax_adapter import FINITE_HORIZON
+from jaxrl.population.identity import plain
 
 CODE = "network", "optimizer"
 _PLACEHOLDER = "MODULE:NAME"
@@ -32,7 +33,8 @@ def changed_params(config: dict[str, Any]) -> dict[str, Any]:
     """Return the environment's parameters, less those that it would have anyway."""
     params = {name: value for name, value in stored_params(config).items() if value is not None}
     if not config["env_is_built_in"]:
-        return params
+        is_usual = params.get("finite_horizon") == (config["env"] in FINITE_HORIZON)
+        return {n: v for n, v in params.items() if n != "finite_horizon" or not is_usual}
     usual = build_env(config["env"], {})
     # Those that build it, such as a maze's layout, can change the others' defaults.
     built = {n: v for n, v in params.items() if n not in usual.params}
@@ -43,7 +45,7 @@ def changed_params(config: dict[str, Any]) -> dict[str, Any]:
 
 def command_of(config: dict[str, Any]) -> tuple[str, str]:
     """Return the command that repeats a run, and a note on what it cannot spell."""
-    if "algorithm" in config["digests"]:
+    if not config["algorithm_is_built_in"]:
         return "", f"{config['algorithm']} is your own class, so the run was made from Python."
     settings, spec = settings_of(config), config["sweep"]
     swept = {*(spec if isinstance(spec, dict) else spec[0])}

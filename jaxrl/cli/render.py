@@ -2,8 +2,6 @@
 
 from collections.abc import Sequence
 
-import jax
-
 from jaxrl.cli.environments import AGENT, ENV, GREEDY, agent_of_run, healthy_agent
 from jaxrl.cli.folders import OVERWRITE, check_replaceable, output_file
 from jaxrl.cli.parsing import Parser
@@ -13,6 +11,7 @@ from jaxrl.core.settings import Field
 from jaxrl.population import load
 from jaxrl.report import animation
 from jaxrl.report.series import number
+from jaxrl.training.evaluation import fresh_key
 
 _FIELDS = {
     "agent": AGENT,
@@ -37,7 +36,7 @@ def main(argv: Sequence[str]) -> int:
     agent = agent_of_run(result, healthy_agent(result, index), name, flags.get("env_params"))
     file = output_file(out, [flags["folder"]], f"agent-{agent.number}.gif")
     check_replaceable(file, animation.SIGNATURE, overwrite)
-    key = jax.random.key(values.seed(seed))
+    key = fresh_key(values.seed(seed), 0)
     greedy = result.config["eval_greedy"] if greedy is None else greedy
     score, steps = animation.render(
         agent.policy, agent.env, file, key, greedy=greedy, max_steps=max_steps

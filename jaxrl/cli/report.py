@@ -18,6 +18,7 @@ from jaxrl.core.errors import JaxrlError
 from jaxrl.core.files import check_suffix, write_atomically
 from jaxrl.core.settings import Field
 from jaxrl.population import Result
+from jaxrl.population.identity import same_task_code
 from jaxrl.population.sweep import env_part, label
 from jaxrl.report.grid_maps import grid_maps
 
@@ -44,10 +45,24 @@ def write(results: Sequence[Result], file: Path, overwrite: bool) -> Path:
     check_suffix(file, ".html", ".htm")
     check_replaceable(file, page.SIGNATURE, overwrite)
     runs = [_describe(result) for result in results]
+    _number_unlike_tasks(results, runs)
     labels = _labels(results, [run["task"] for run in runs])
     text = page.render([page.Run(label=own, **run) for run, own in zip(runs, labels, strict=True)])
     write_atomically(file, text.encode(errors="replace"))
     return file
+
+
+def _number_unlike_tasks(results: Sequence[Result], runs: list[dict[str, Any]]) -> None:
+    """Tell apart users' tasks that have one name and the same parameters, but not the same code."""
+    variants: dict[str, list[Any]] = {}
+    numbers = []
+    for record, run in zip((result.provenance for result in results), runs, strict=True):
+        known = variants.setdefault(run["task"], [])
+        same = (i for i, other in enumerate(known) if same_task_code(record, other))
+        numbers.append(next(same, len(known)))
+        known += [record] if numbers[-1] == len(known) else []
+    for number, run in zip(numbers, runs, strict=True):
+        run["task"] += f" (variant {number + 1})" if variants[run["task"]][1:] else ""
 
 
 def _labels(results: Sequence[Result], tasks: list[str]) -> list[str]:
@@ -100,7 +115,7 @@ def _describe(result: Result) -> dict[str, Any]:
         series=result.series(),
         ranking=result.ranking,
         axes=config["sweep"] if isinstance(config["sweep"], dict) else {},
-        facts=facts + result_rows(result),
+        facts=[*facts, *result_rows(result), ("Trained", result.date)],
         command=command,
         command_note=note,
         maps=maps,

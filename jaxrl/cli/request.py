@@ -10,18 +10,18 @@ from jaxrl.cli.environments import build_env, is_users_own
 from jaxrl.cli.parsing import Parser, typed
 from jaxrl.core.errors import JaxrlError, match
 from jaxrl.core.protocols import Environment
-from jaxrl.core.settings import Field, fields_of
+from jaxrl.core.settings import Default, Field, fields_of
 from jaxrl.envs import canonical_id
 from jaxrl.policies import load_policy
 from jaxrl.population.hosts import Hosts
-from jaxrl.presets import presets_of
+from jaxrl.presets import preset_settings
 
 RUN_FIELDS = {
     "env": Field(str, "CartPole-v1", "An id from `jaxrl list`, or MODULE:CLASS for your own."),
-    "total_steps": Field(int, 500_000, "Each agent's budget of environment steps."),
-    "num_seeds": Field(int, 1, "How many independent agents to train, for each setting."),
+    "total_steps": Field(int, Default(500_000), "Each agent's budget of environment steps."),
+    "num_seeds": Field(int, Default(1), "How many independent agents to train, for each setting."),
     "seed": Field(int, 0, "The seed that every agent's random numbers derive from."),
-    "eval_episodes": Field(int, 32, "Episodes that score each final policy."),
+    "eval_episodes": Field(int, Default(32), "Episodes that score each final policy."),
     "eval_greedy": Field(bool, None, "Score greedy actions (usual for control), not sampled ones."),
     "out": Field(str, None, "The run folder. By default, a new one under runs/."),
     "overwrite": Field(bool, False, "Replace the run in that folder, instead of carrying it on."),
@@ -31,9 +31,9 @@ RUN_FIELDS = {
     "tensorboard": Field(bool, False, "Write TensorBoard events in the folder as the run goes."),
 }
 # With no algorithm named, `train` runs the main job.
-MAIN_JOB: dict[str, Any] = {"algorithm": "ppo", "num_seeds": 1024}
+MAIN_JOB: dict[str, Any] = {"algorithm": "ppo", "num_seeds": Default(1024)}
 # A comparison needs enough seeds for an interval.
-SEARCH_DEFAULTS: dict[str, Any] = {"num_seeds": 16}
+SEARCH_DEFAULTS: dict[str, Any] = {"num_seeds": Default(16)}
 
 
 class Request(NamedTuple):
@@ -68,7 +68,7 @@ def _read_request(command: str, argv: Sequence[str], description: str | None) ->
     source, first = first.get("config", ""), {n: v for n, v in first.items() if n == "env"}
     config = (read_config(source) if source else {}) | first | named
     base = SEARCH_DEFAULTS if searches else {} if config.keys() & {"algorithm", "env"} else MAIN_JOB
-    defaults = base | layered(config, source)
+    defaults = base | spelt_out(config, source)
     given = {*defaults, *(word[2:].partition("=")[0] for word in argv)}
     if not searches and given.intersection(space.NAMES):
         raise JaxrlError("train runs one setting. To try several, use `jaxrl sweep`.")
@@ -80,9 +80,10 @@ def _read_request(command: str, argv: Sequence[str], description: str | None) ->
     parser.add_env_params()
     if searches:
         space.add_flags(parser)
-    parser.add_fields("the run", RUN_FIELDS, defaults)
+    shown = preset_settings(algorithm, defaults["env"]) | defaults
+    parser.add_fields("the run", RUN_FIELDS, shown)
     title = f"{algorithm} (turn a flag off with --no-FLAG)"
-    parser.add_fields(title, fields_of(ALGORITHMS[algorithm]), defaults)
+    parser.add_fields(title, fields_of(ALGORITHMS[algorithm]), shown)
     cluster.add_flags(parser)
     request = build_request(defaults, parser.read(argv))
     if searches and not request.options["sweep"]:
@@ -90,8 +91,8 @@ def _read_request(command: str, argv: Sequence[str], description: str | None) ->
     return request
 
 
-def layered(config: dict[str, Any], source: str) -> dict[str, Any]:
-    """Return a file's settings on top of the preset for their algorithm and environment."""
+def spelt_out(config: dict[str, Any], source: str) -> dict[str, Any]:
+    """Return a file's settings by their proper names, with an algorithm and an environment."""
     algorithm = match("algorithm", config.get("algorithm", MAIN_JOB["algorithm"]), ALGORITHMS)
     env = str(config.get("env", RUN_FIELDS["env"].default))
     if "env" in config and not is_users_own(env):
@@ -105,27 +106,26 @@ def layered(config: dict[str, Any], source: str) -> dict[str, Any]:
         return match(f"{algorithm} setting in {source}:", name, names)
 
     own = {spelt(name): value for name, value in config.items()}
-    return presets_of(algorithm).get(env, {}) | own | {"algorithm": algorithm, "env": env}
+    return own | {"algorithm": algorithm, "env": env}
 
 
 def build_request(defaults: dict[str, Any], flags: dict[str, Any]) -> Request:
     algorithm, env_name, settings = defaults["algorithm"], defaults["env"], defaults | flags
-    fields = fields_of(ALGORITHMS[algorithm])
-    algo = ALGORITHMS[algorithm](
-        **{
-            name: typed(field, settings[name], name)
-            for name, field in fields.items()
-            if name in settings
-        }
-    )
-    options = {n: typed(f, settings.get(n, f.default)) for n, f in RUN_FIELDS.items() if n != "env"}
-    if options["initial_policy"] is not None:
-        options["initial_policy"] = load_policy(
-            options["initial_policy"], vars(algo).get("network")
-        )
     env_params = dict(defaults.get("env_params", {}))
     if flags.get("env_params", {}).keys() & {"file", "layout"}:
         env_params = {k: v for k, v in env_params.items() if k not in ("file", "layout")}
     env = build_env(env_name, env_params | flags.get("env_params", {}))
+    preset = {} if is_users_own(env_name) else preset_settings(algorithm, env)
+    fields = fields_of(ALGORITHMS[algorithm])
+    algo = ALGORITHMS[algorithm].with_defaults(
+        {name: value for name, value in preset.items() if name in fields},
+        **{n: typed(field, settings[n], n) for n, field in fields.items() if n in settings},
+    )
+    given = preset | settings
+    options = {n: typed(f, given.get(n, f.default)) for n, f in RUN_FIELDS.items() if n != "env"}
+    if options["initial_policy"] is not None:
+        options["initial_policy"] = load_policy(
+            options["initial_policy"], vars(algo).get("network")
+        )
     options["sweep"] = space.read_sweep(defaults, flags, algo, env, options["seed"])
-    return Request(algorithm, algo, env, settings, env_name in presets_of(algorithm), options)
+    return Request(algorithm, algo, env, settings, bool(preset), options)

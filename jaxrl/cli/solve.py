@@ -11,11 +11,11 @@ from jaxrl.cli.parsing import Parser
 from jaxrl.cli.tables import print_rows
 from jaxrl.cli.user_code import NETWORK, network_named
 from jaxrl.core.errors import JaxrlError
-from jaxrl.core.files import write_atomically
+from jaxrl.core.files import local_path, write_atomically
 from jaxrl.core.settings import Field
 from jaxrl.envs.suites import suite_of
 from jaxrl.planning import table_of
-from jaxrl.population import folder, load
+from jaxrl.population import load, stored
 from jaxrl.report.grid_maps import format_value, grid_maps
 
 _FIELDS = {
@@ -34,7 +34,7 @@ def main(argv: Sequence[str]) -> int:
     flags = parser.read(argv)
     gamma, agent, network, out = parser.values(flags, _FIELDS)
     task, params, policy = flags["task"], flags.get("env_params", {}), None
-    if Path(task, folder.CONFIG).is_file() or (
+    if Path(task, stored.CONFIG).is_file() or (
         "/" in task and ":" not in task and not suite_of(task)
     ):
         result = load(task, network_named(network))
@@ -44,7 +44,7 @@ def main(argv: Sequence[str]) -> int:
         gamma = own_gamma if gamma is None else gamma
     else:
         env = build_env(task, params)
-    out = Path(out).expanduser() if out else new_folder(f"solve-{env.name}")
+    out = local_path(out) if out else new_folder(f"solve-{env.name}")
     files = {"values": out / "values.png", "arrows": out / "policy.png"}
     for file in files.values():
         if file.exists():

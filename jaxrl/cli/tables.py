@@ -55,11 +55,28 @@ def result_rows(result: Result) -> list[tuple[str, str]]:
     rate = result.steps_in_all / result.train_seconds
     return [
         ("Agents", f"{agents}, with {span(result.steps_per_agent)} steps each"),
+        *(
+            [("Reads", f"{'; '.join(config['images'])} (see --image-layout)")]
+            if config["images"]
+            else []
+        ),
         *scores,
         ("Device", result.device),
         ("Compile", f"{result.compile_seconds:.1f} s{compilations}"),
         ("Train", f"{result.train_seconds:.1f} s ({rate:,.0f} steps/s)"),
     ]
+
+
+def closing_rows(result: Result) -> list[tuple[str, str]]:
+    """Return `result_rows`, with where the result is and, if most agents failed, what to try."""
+    rows, solved = result_rows(result), result.solved
+    if result.loaded:
+        rows.append(("Loaded", f"as it was trained on {result.date}. To train again: --overwrite"))
+    if solved is not None and solved.reshape(len(result.settings), -1).mean(1).max() < 0.5:
+        longer = f"--total-steps {4 * result.config['total_steps']}"
+        search = "`jaxrl tune` with --random learning_rate=log:LOW:HIGH"
+        rows.append(("To try", f"a larger budget, such as {longer}, or {search}"))
+    return [*rows, ("Files", "not stored" if result.save_error else str(result.out))]
 
 
 def score_rows(
@@ -78,7 +95,9 @@ def score_rows(
         rows.append(("Return", f"{healthy.mean():.4g}{spread}"))
     if healthy.size and count >= stats.MIN_SEEDS:
         estimate = stats.iqm_interval(returns.ravel())
-        rows.append(("IQM", f"{number(estimate.value)} (95% interval {interval(estimate)})"))
+        bounds = interval(estimate, count)
+        bounds = f"no interval: {bounds}" if np.isnan(estimate.low) else f"95% interval {bounds}"
+        rows.append(("IQM", f"{number(estimate.value)} ({bounds})"))
     if (solved := reached(returns, solved_return)) is not None:
         share = f"{solved.mean():.1%} ({solved.sum():,} of {count:,})"
         rows.append(("Solved", f"{share}, at a return of {solved_return:g} or more"))

@@ -1,6 +1,7 @@
 """The error that a user's mistake raises, and help in wording it."""
 
 import difflib
+import logging
 import re
 from collections.abc import Iterable
 
@@ -9,6 +10,15 @@ _OTHER_NAMES = {"actorcritic": "a2c", "dqn": "ddqn", "td3": "ddpg"}
 
 class JaxrlError(ValueError):
     """A mistake in what the user asked for. The message names the cause."""
+
+
+class Damaged(JaxrlError):
+    """A stored file is not as it was written."""
+
+
+def notify(message: str) -> None:
+    """Tell the user something that is no fault. Unless logging is set up, it goes to stderr."""
+    logging.getLogger("jaxrl").warning(message)
 
 
 def missing_extra(feature: str, extra: str) -> JaxrlError:

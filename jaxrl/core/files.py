@@ -1,6 +1,7 @@
 """Reading what users typed, and writing what must not be lost."""
 
 import os
+import re
 import uuid
 from pathlib import Path
 
@@ -9,10 +10,20 @@ from jaxrl.core.errors import JaxrlError
 MAX_TEXT_BYTES = 16_000_000
 
 
+def local_path(path: str | os.PathLike[str]) -> Path:
+    """Return a path with `~` expanded. A URL would otherwise become a folder such as `gs:`."""
+    if re.match(r"[A-Za-z][\w+.-]+:[/\\]", os.fspath(path)):
+        raise JaxrlError(
+            f"{path} is a URL, and jaxrl reads and writes local files only. Use a local path, or "
+            "a folder where that store is mounted."
+        )
+    return Path(path).expanduser()
+
+
 def read_text(path: str | os.PathLike[str]) -> str:
     """Return a UTF-8 file's text, with any byte-order mark dropped and line ends as newlines."""
     try:
-        file = Path(path).expanduser()
+        file = local_path(path)
         if file.stat().st_size > MAX_TEXT_BYTES:
             raise JaxrlError(f"{path} is larger than the limit of {MAX_TEXT_BYTES:,} bytes.")
         return file.read_text(encoding="utf-8-sig")
@@ -24,8 +35,8 @@ def read_text(path: str | os.PathLike[str]) -> str:
 
 def write_atomically(path: str | os.PathLike[str], data: bytes) -> None:
     """Write a file so that, whatever happens, it holds either its old contents or the new."""
-    path = Path(path).expanduser()
-    partial = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.partial")
+    path = local_path(path)
+    partial = path.with_name(f".{path.name[:50]}.{uuid.uuid4().hex[:8]}.partial")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         with partial.open("xb") as file:

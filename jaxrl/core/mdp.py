@@ -5,14 +5,17 @@ import operator
 from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import struct
 from jax import Array
 
 from jaxrl.core.errors import JaxrlError
+from jaxrl.core.trees import is_traced
 from jaxrl.core.values import whole
+
+# A probability such as 1 - 0.8 - 0.2 comes out a little below 0, by this much in float32.
+ROUNDING = 1e-6
 
 
 class MDP(struct.PyTreeNode):
@@ -64,10 +67,10 @@ class MDP(struct.PyTreeNode):
         tables = self.probabilities, self.next_states, self.rewards, self.terminated
         if len({np.shape(table) for table in tables}) != 1 or np.ndim(self.rewards) != 3:
             raise JaxrlError("An MDP's first four arrays must all be [states, actions, outcomes].")
-        if any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(self)):
+        if is_traced(self):
             return
         for chances in map(np.asarray, (self.probabilities, self.start_probabilities)):
-            if not (chances.min() >= 0 and np.allclose(chances.sum(-1), 1, atol=1e-4)):
+            if not (chances.min() >= -ROUNDING and np.allclose(chances.sum(-1), 1, atol=1e-4)):
                 raise JaxrlError("An MDP's probabilities must be at least 0 and sum to 1.")
         for states in map(np.asarray, (self.next_states, self.start_states)):
             if states.dtype.kind not in "iu" or states.min() < 0 or states.max() >= self.num_states:
@@ -128,15 +131,16 @@ def _outcomes(outcomes: Any, place: str, num_states: int) -> list[tuple[float, i
         if not math.isfinite(reward):
             raise JaxrlError(f"{place} has the reward {reward}.")
     chances = [outcome[0] for outcome in listed]
-    if not (abs(sum(chances) - 1) < 1e-5 and min(chances) >= 0):
+    if not (abs(sum(chances) - 1) < 1e-5 and min(chances) >= -ROUNDING):
         raise JaxrlError(f"{place}'s probabilities must be at least 0 and sum to 1, not {chances}.")
-    return listed
+    return [(max(p, 0), *rest) for p, *rest in listed]  # type: ignore[misc]
 
 
 def _start_distribution(start: Any, num_states: int) -> Any:
     if np.ndim(start) == 0:
         return (np.arange(num_states) == whole("start", start, 0, num_states - 1)).astype(float)
     chances = np.asarray(start, float)
-    if chances.shape != (num_states,) or not (abs(chances.sum() - 1) < 1e-5 and chances.min() >= 0):
+    is_distribution = abs(chances.sum() - 1) < 1e-5 and chances.min() >= -ROUNDING
+    if chances.shape != (num_states,) or not is_distribution:
         raise JaxrlError(f"start must be a state, or {num_states} probabilities that sum to 1.")
     return chances

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from flax import struct
 from jax import Array
 
+from jaxrl.core import trees
 from jaxrl.core.spaces import Spec, split_mask
 
 
@@ -72,7 +73,7 @@ class Algorithm(Protocol):
     returns the random numbers for `act`, as [iterations, num_steps, ...], and for `update`, as
     [iterations, ...]. Drawing them in bulk is several times faster than a key at every step.
 
-    Another optional method, `prepare(spec, total_steps)`, is called once before any tracing. It
+    Another optional method, `prepare(spec, total_steps)`, is called before training. It
     raises if the task does not suit the method, and returns the algorithm to run. With
     `adopt(state, policy)`, which returns the first state changed to hold what that policy has
     learned, training can start from a saved policy. `first_memory(state)` returns zeros shaped like
@@ -119,6 +120,11 @@ class Environment(struct.PyTreeNode):
         raise NotImplementedError
 
     @property
+    def default_params(self) -> dict[str, Any]:
+        """Defaults that an upgrade may change. A stored run that took one keeps its own."""
+        return {}
+
+    @property
     def recipe(self) -> dict[str, Any] | None:
         """The keywords with which `make(name)` builds this again. None for a user's own task."""
         return None
@@ -140,10 +146,27 @@ class Environment(struct.PyTreeNode):
         """Return the state and the observation that a new episode starts with."""
         raise NotImplementedError
 
+    def step(self, state: Any, action: Array, key: Array) -> tuple[Any, Outcome]:
+        """Return the next state and the outcome."""
+        raise NotImplementedError
+
     def noise(self, key: Array, shape: tuple[int, ...]) -> Any:
-        """Return the randomness for an array of steps: by default, a key for each."""
+        """Return what the loop passes to an array of steps: by default, a key for each.
+
+        A task may draw its random numbers here instead, which is faster. Its `step` then gets one
+        of those from the loop and a key from anyone else, and `noise_of` makes the two alike.
+        """
         return jax.random.split(key, shape)
 
-    def step(self, state: Any, action: Array, noise: Any) -> tuple[Any, Outcome]:
-        """Return the next state and the outcome, given one element of `noise`."""
-        raise NotImplementedError
+    def noise_of(self, key: Any) -> Any:
+        """Return one element of `noise`, given a key or such an element."""
+        is_key = hasattr(key, "dtype") and (trees.is_key(key) or key.dtype == jnp.uint32)
+        return self.noise(key, ()) if is_key else key
+
+    def step_or_restart(
+        self, state: Any, action: Array, key: Array, start: tuple[Any, Any]
+    ) -> tuple[tuple[Any, Any], Outcome]:
+        """Return the state and observation to go on from, which after an ending are `start`."""
+        state, outcome = self.step(state, action, key)
+        ended = jnp.asarray(outcome.terminated | outcome.truncated)
+        return trees.select(ended, start, (state, outcome.obs)), outcome

@@ -1,18 +1,28 @@
 """Hyperparameters that are declared once and are then checked, documented and traceable."""
 
+import copy
 import dataclasses
+import enum
 import functools
 import math
+import types
 import typing
-from typing import Annotated, Any, Literal, NamedTuple, Self, dataclass_transform
+from collections import abc
+from collections.abc import Iterable
+from typing import Annotated, Any, ClassVar, Literal, NamedTuple, Self, dataclass_transform
 
+import flax.linen
 import jax
 
 from jaxrl.core import values
-from jaxrl.core.errors import match, unknown
+from jaxrl.core.errors import JaxrlError, match, unknown
 
 # The type of a field that holds an object of the user's, such as a network, or None.
 Code = Annotated[Any, "code"]
+
+
+class Default(int):
+    """A count that comes from a preset or a default. Arithmetic makes it a plain int."""
 
 
 def setting(default: Any, help: str, low: float = 0, high: float = 1e9) -> Any:
@@ -28,6 +38,7 @@ class Field(NamedTuple):
     help: str = ""
     low: float = -math.inf
     high: float = math.inf
+    pytree_node: bool | None = None  # As `flax.struct.field` sets it. By default the type decides.
 
     @property
     def choices(self) -> tuple[str, ...]:
@@ -36,9 +47,12 @@ class Field(NamedTuple):
     @property
     def static(self) -> bool:
         """Whether the field fixes a shape or a branch, so that a new value recompiles."""
-        return self.type in (int, bool, str, tuple[int, ...], Code) or bool(self.choices)
+        return _is_static(self.type) if self.pytree_node is None else not self.pytree_node
 
     def check(self, name: str, value: Any) -> Any:
+        if len(kinds := _alternatives(self.type)) == 2 and types.NoneType in kinds:
+            (kind,) = kinds - {types.NoneType}
+            return None if value is None else self._replace(type=kind).check(name, value)
         if self.type is float:
             return values.real(name, value, self.low, self.high)
         if self.type is int:
@@ -48,7 +62,28 @@ class Field(NamedTuple):
         if self.type == tuple[int, ...]:
             items = value if isinstance(value, list | tuple) else [value]
             return tuple(values.whole(name, item, self.low, self.high) for item in items)
-        return match(name, value, self.choices) if self.choices else value
+        if self.choices and all(isinstance(choice, str) for choice in self.choices):
+            return match(name, value, self.choices)
+        if self.choices and value not in self.choices:
+            raise unknown(name, value, map(str, self.choices))
+        return tuple(value) if self.static and isinstance(value, list) else value
+
+
+def _alternatives(kind: Any) -> set[Any]:
+    is_union = typing.get_origin(kind) in (typing.Union, types.UnionType)
+    return set(typing.get_args(kind)) if is_union else {kind}
+
+
+def _is_static(kind: Any) -> bool:
+    """Return whether a type's values hold no float and no array."""
+    origin = typing.get_origin(kind) or kind
+    if kind == Code or origin in (Literal, abc.Callable, type):
+        return True
+    if origin in (typing.Union, types.UnionType, tuple, list, frozenset, abc.Sequence):
+        parts = [part for part in typing.get_args(kind) if part is not Ellipsis]
+        return bool(parts) and all(map(_is_static, parts))
+    static = int, str, enum.Enum, types.NoneType, flax.linen.Module
+    return isinstance(kind, type) and issubclass(kind, static)
 
 
 def fields_of(cls: type) -> dict[str, Field]:
@@ -58,13 +93,15 @@ def fields_of(cls: type) -> dict[str, Field]:
 
 @functools.cache
 def _declared_fields(cls: type) -> dict[str, Field]:
-    types, fields = typing.get_type_hints(cls, include_extras=True), {}
+    hints, fields = typing.get_type_hints(cls, include_extras=True), {}
     for field in dataclasses.fields(cls):
         declared: dict[str, Any] = {}
         for base in reversed(cls.__mro__):
             if inherited := getattr(base, "__dataclass_fields__", {}).get(field.name):
                 declared |= {k: v for k, v in inherited.metadata.items() if k in Field._fields}
-        fields[field.name] = Field(types[field.name], field.default, **declared)
+        factory = field.default_factory
+        default = field.default if factory is dataclasses.MISSING else factory()
+        fields[field.name] = Field(hints[field.name], default, **declared)
     return fields
 
 
@@ -80,20 +117,41 @@ class Settings:
         dataclasses.dataclass(frozen=True, kw_only=True, init=False)(cls)
         jax.tree_util.register_pytree_with_keys(cls, cls._flatten, cls._unflatten)
 
+    # The fields that were given, and where the others came from. JAX's copies forget both.
+    chosen: ClassVar[frozenset[str]] = frozenset()
+    default_source: ClassVar[Literal["class", "preset"] | None] = None
+
     def __init__(self, **given: Any) -> None:
-        fields = fields_of(type(self))
-        for name in given.keys() - fields.keys():
-            raise unknown(f"{type(self).__name__} field", name, fields)
-        for name, field in fields.items():
-            vars(self)[name] = field.check(name, given.get(name, field.default))
-        self.check()
+        vars(self)["default_source"] = "class"
+        self._fill(given, chosen=given)
+
+    @classmethod
+    def with_defaults(cls, defaults: dict[str, Any], **given: Any) -> Self:
+        """Return an instance for which `defaults`, such as a preset, stand in for the class's."""
+        self = object.__new__(cls)
+        vars(self)["default_source"] = "preset"
+        self._fill(defaults | given, chosen=given)
+        return self
 
     def check(self) -> None:
         """Raise if the fields, each valid alone, do not go together."""
 
     def replace(self, **changes: Any) -> Self:
         """Return a checked copy with some fields changed."""
-        return type(self)(**vars(self) | changes)
+        copied = copy.copy(self)
+        copied._fill(values.own_fields(self) | changes, chosen={*self.chosen, *changes})
+        return copied
+
+    def _fill(self, given: dict[str, Any], chosen: Iterable[str]) -> None:
+        fields = fields_of(type(self))
+        for name in given.keys() - fields.keys():
+            raise unknown(f"{type(self).__name__} field", name, fields)
+        for name, field in fields.items():
+            if (value := given.get(name, field.default)) is dataclasses.MISSING:
+                raise JaxrlError(f"{type(self).__name__} needs a value for {name}.")
+            vars(self)[name] = field.check(name, value)
+        vars(self)["chosen"] = frozenset(chosen)
+        self.check()
 
     def _flatten(self) -> tuple[list[Any], tuple[Any, ...]]:
         fields = fields_of(type(self)).items()

@@ -12,6 +12,8 @@ from jax import Array
 
 from jaxrl.core.errors import JaxrlError
 
+NO_TIME_LIMIT = 100_000_000  # A time limit this long stands for none at all.
+
 
 class Discrete(struct.PyTreeNode):
     """The integers `0, ..., n - 1`."""
@@ -97,12 +99,6 @@ class Box(struct.PyTreeNode):
         return f"Box{self.shape}"
 
     @property
-    def is_image(self) -> bool:
-        """Whether this is [height, width, channels], or a [height, width] too large to flatten."""
-        sides = min(self.shape[:2], default=0)
-        return sides >= {2: 16, 3: 5}.get(len(self.shape), sides + 1)
-
-    @property
     def bounded(self) -> Array:
         """gymnax declares an unbounded dimension as the largest float32."""
         return (jnp.abs(self.low) < 1e30) & (jnp.abs(self.high) < 1e30)
@@ -126,6 +122,18 @@ class Composite(struct.PyTreeNode):
 
 Space = Discrete | MultiDiscrete | Box
 ObservationSpace = Discrete | Box | Composite
+
+
+def describe_space(space: Any) -> str:
+    """Return all that must agree for a policy to be used with a space, apart from any bounds."""
+    if isinstance(space, Composite):
+        parts = map("{}: {}".format, space.names, map(describe_space, space.parts))
+        return f"{{{', '.join(parts)}}}"
+    if isinstance(space, Box) and space.dtype != "float32":
+        # Networks take bytes for pixels. Any other whole numbers are alike to them.
+        kind = "integers" if space.dtype not in ("uint8", "bool") else space.dtype
+        return f"{space} of {kind}"
+    return f"{space}, masked as combinations" if getattr(space, "joint", False) else str(space)
 
 
 def children(tree: Any) -> dict[str | int, Any]:

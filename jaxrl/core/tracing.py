@@ -1,14 +1,11 @@
-"""Tracing under known rules, and telling whether two programs are the same."""
+"""Tracing under known rules, and asking what a traced program reads."""
 
 import contextlib
 import functools
-import hashlib
-import re
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import jax
-import numpy as np
 from jax.interpreters.partial_eval import dce_jaxpr
 
 from jaxrl.core.protocols import Environment
@@ -36,32 +33,21 @@ def usual_rules() -> Iterator[None]:
         yield
 
 
-def program_digest(function: Callable[..., Any], *args: Any) -> str:
-    """Return a hash of what `function` computes, constants included and dead code left out."""
-    traced = jax.jit(lambda *inputs: function(*inputs)).trace(*args)
-    text = traced.lower(lowering_platforms=("cpu",)).as_text()
-    return hashlib.sha256(re.sub(r"@\w+", "@", text).encode()).hexdigest()[:32]
+def inputs_read(function: Callable[..., Any], *args: Any) -> Any:
+    """Return a tree like `args`, saying of each leaf whether the function's result needs it."""
+    program = jax.make_jaxpr(lambda *inputs: function(*inputs))(*args).jaxpr
+    _, used = dce_jaxpr(program, [True] * len(program.outvars))
+    return jax.tree.unflatten(jax.tree.structure(args), used)
 
 
-def data_digest(tree: Any) -> str:
-    """Return a hash of a tree's values."""
-    digest = hashlib.sha256()
-    for leaf in jax.tree.leaves(tree):
-        digest.update(str(np.shape(leaf)).encode() + np.asarray(leaf).tobytes())
-    return digest.hexdigest()[:32]
-
-
-def env_digest(env: Environment) -> str:
-    """Return a hash of an environment's code, whatever values its leaves have."""
-    program = program_digest(_play, *_play_arguments(env))
-    return f"{program} {env.spec.observation_space} {env.spec.action_space}"
+def env_program(env: Environment) -> Any:
+    """Return a fresh trace of an environment's code, whatever values its leaves have."""
+    return jax.make_jaxpr(lambda *inputs: _play(*inputs))(*_play_arguments(env))
 
 
 def leaves_read(env: Environment) -> Any:
     """Return a tree like `env`, saying of each leaf whether anything that agents see reads it."""
-    program = jax.make_jaxpr(_play)(*_play_arguments(env)).jaxpr
-    _, used = dce_jaxpr(program, [True] * len(program.outvars))
-    return jax.tree.unflatten(jax.tree.structure(env), used[:-2])
+    return inputs_read(_play, *_play_arguments(env))[0]
 
 
 def _play(env: Environment, key: jax.Array, actions: jax.Array) -> Any:

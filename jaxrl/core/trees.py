@@ -55,13 +55,22 @@ def shapes_of(tree: Any) -> Any:
     )
 
 
+def is_traced(*trees: Any) -> bool:
+    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(trees))
+
+
 def is_key(leaf: Any) -> bool:
     return jnp.issubdtype(leaf.dtype, jax.dtypes.prng_key)
 
 
+def key_data(tree: Any) -> Any:
+    """Return a tree with each random key as its raw data."""
+    return jax.tree.map(lambda x: jax.random.key_data(x) if is_key(x) else x, tree)
+
+
 def to_host(tree: Any) -> Any:
-    """Return a tree as NumPy arrays, with each random key as its raw data."""
-    return jax.tree.map(lambda x: np.asarray(jax.random.key_data(x) if is_key(x) else x), tree)
+    """Return `key_data(tree)` as NumPy arrays."""
+    return jax.tree.map(np.asarray, key_data(tree))
 
 
 def with_keys(tree: Any, like: Any) -> Any:

@@ -50,6 +50,7 @@ def make(env: Any, /, *, frame_stack: int = 1, **params: Any) -> Environment:
     """Return an environment, given an id, a gymnax `Environment` or an `MDP`.
 
     Keywords set its parameters. Floats may be traced, so `make` works under `jit` and `vmap`.
+    With `finite_horizon`, the time limit is part of the task, and nothing is bootstrapped past it.
     With `frame_stack`, an observation is that many of the latest, joined along the last axis.
 
     >>> make("CartPole-v1", gravity=3.7).params["gravity"]

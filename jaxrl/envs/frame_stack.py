@@ -6,7 +6,7 @@ import jax.numpy as jnp
 from flax import struct
 from jax import Array
 
-from jaxrl.core import values
+from jaxrl.core import trees, values
 from jaxrl.core.errors import JaxrlError
 from jaxrl.core.protocols import Environment, Outcome
 from jaxrl.core.spaces import Box, Masked, Spec, split_mask
@@ -39,6 +39,10 @@ class FrameStack(Environment):
         return self.env.params | {"frame_stack": self.frames}
 
     @property
+    def default_params(self) -> dict[str, Any]:
+        return self.env.default_params
+
+    @property
     def recipe(self) -> dict[str, Any] | None:
         return self.env.recipe and self.env.recipe | {"frame_stack": self.frames}
 
@@ -52,18 +56,33 @@ class FrameStack(Environment):
         return env if frames == 1 else self.create(env, frames)
 
     def reset(self, key: Array) -> tuple[Any, Array]:
-        state, obs = self.env.reset(key)
-        stack = jnp.tile(split_mask(obs)[0].reshape(self._frame_shape), self.frames)
-        return (state, stack), _in_place_of(obs, stack)
+        return self._begun(*self.env.reset(key))
 
     def noise(self, key: Array, shape: tuple[int, ...]) -> Any:
         return self.env.noise(key, shape)
 
-    def step(self, state: Any, action: Array, noise: Any) -> tuple[Any, Outcome]:
-        inner, outcome = self.env.step(state[0], action, noise)
+    def step(self, state: Any, action: Array, key: Any) -> tuple[Any, Outcome]:
+        return self._pushed(state[1], *self.env.step(state[0], action, key))
+
+    def step_or_restart(
+        self, state: Any, action: Array, key: Any, start: tuple[Any, Any]
+    ) -> tuple[tuple[Any, Any], Outcome]:
+        (first_state, stack), obs = start
+        frame = stack[..., : self._frame_shape[-1]].reshape(self._frame.shape)
+        first = first_state, _in_place_of(obs, frame)
+        after, outcome = self.env.step_or_restart(state[0], action, key, first)
+        state, outcome = self._pushed(state[1], after[0], outcome)
+        ended = jnp.asarray(outcome.terminated | outcome.truncated)
+        return trees.select(ended, self._begun(*after), (state, outcome.obs)), outcome
+
+    def _begun(self, state: Any, obs: Any) -> tuple[Any, Any]:
+        stack = jnp.tile(split_mask(obs)[0].reshape(self._frame_shape), self.frames)
+        return (state, stack), _in_place_of(obs, stack)
+
+    def _pushed(self, stack: Array, state: Any, outcome: Outcome) -> tuple[Any, Outcome]:
         frame = split_mask(outcome.obs)[0].reshape(self._frame_shape)
-        stack = jnp.concatenate([state[1][..., frame.shape[-1] :], frame], -1)
-        return (inner, stack), outcome._replace(obs=_in_place_of(outcome.obs, stack))
+        stack = jnp.concatenate([stack[..., frame.shape[-1] :], frame], -1)
+        return (state, stack), outcome._replace(obs=_in_place_of(outcome.obs, stack))
 
     @property
     def _frame(self) -> Any:

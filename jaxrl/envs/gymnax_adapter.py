@@ -9,14 +9,18 @@ import numpy as np
 from flax import struct
 from jax import Array
 
-from jaxrl.core import values
+from jaxrl.core import trees
 from jaxrl.core.errors import JaxrlError, unknown
+from jaxrl.core.fingerprints import env_digest
 from jaxrl.core.protocols import Environment, Outcome
 from jaxrl.core.spaces import Box, Spec
-from jaxrl.core.tracing import env_digest, leaves_read
+from jaxrl.core.tracing import leaves_read
+from jaxrl.envs import gymnax_params
 from jaxrl.envs.gymnax_import import import_gymnax
-from jaxrl.envs.gymnax_layout import Layout, Source, raw_reset, raw_step, trace_layout
-from jaxrl.envs.table import MAX_TIME_LIMIT
+from jaxrl.envs.gymnax_layout import Layout, Source, trace_layout
+from jaxrl.envs.gymnax_params import FINITE, LIMIT
+from jaxrl.envs.gymnax_spaces import declared_actions
+from jaxrl.envs.gymnax_stack import Stack, layers, name_of
 
 # The thresholds that Gymnasium registers.
 _SOLVED = {
@@ -26,7 +30,7 @@ _SOLVED = {
     "MountainCarContinuous-v0": 90.0,
 }
 # In these the horizon is part of the task, though gymnax reports it as a time limit.
-_FINITE_HORIZON = {
+FINITE_HORIZON = {
     "BernoulliBandit-misc",
     "DiscountingChain-bsuite",
     "Freeway-MinAtar",
@@ -56,7 +60,7 @@ class GymnaxEnv(Environment):
 
     @property
     def name(self) -> str:
-        return self.id or str(self.env.name)
+        return self.id or name_of(self.env)
 
     @property
     def params(self) -> dict[str, Any]:
@@ -64,8 +68,14 @@ class GymnaxEnv(Environment):
         return {name: value for name, value in params.items() if name not in self._derived}
 
     @property
+    def default_params(self) -> dict[str, Any]:
+        leaves, statics = gymnax_params.split(self.source.defaults) if self.id else ({}, {})
+        return leaves | statics | {FINITE: self.name in FINITE_HORIZON}
+
+    @property
     def recipe(self) -> dict[str, Any] | None:
-        return None if self.id is None else dict(self.options) | self.params
+        is_spelt = self.id is not None and not self.source.digest
+        return dict(self.options) | self.params if is_spelt else None
 
     @property
     def solved_return(self) -> float | None:
@@ -77,24 +87,24 @@ class GymnaxEnv(Environment):
         layout = self._layout
         actions = layout.action_space
         if isinstance(actions, Box):
-            space = self.env.action_space(self._gymnax_params)
-            low, high = (
-                jnp.broadcast_to(jnp.asarray(bound, jnp.float32), actions.shape)
-                for bound in (space.low, space.high)
-            )
+            with jax.ensure_compile_time_eval():  # Known bounds can then be checked under jit.
+                space = declared_actions(self.env, self._gymnax_params)
+                low, high = (
+                    jnp.broadcast_to(jnp.asarray(bound, jnp.float32), actions.shape)
+                    for bound in (space.low, space.high)
+                )
             actions = actions.replace(low=low, high=high)
-        limit = self.params["max_steps_in_episode"]
-        return Spec(layout.observation_space, actions, limit, layout.masked)
+        return Spec(layout.observation_space, actions, self.params[LIMIT], layout.masked)
 
     def with_params(self, **params: Any) -> Self:
         current = self.params
         for name, value in params.items():
             if name in self._derived:
-                raise JaxrlError(f"{name} follows from masscart, masspole and length. Set those.")
+                raise _is_derived(name)
             if name not in current:
                 options = constructor_options(type(self.env)) if self.id else []
                 raise unknown(f"{self.name} parameter", name, [*current, *options])
-            params[name] = checked_param(name, value, like=current[name])
+            params[name] = gymnax_params.checked(name, value, like=current[name])
             if name not in self.leaves and isinstance(params[name], jax.Array):
                 raise JaxrlError(f"{name} is static, so it cannot be swept or traced.")
         changed = self._set(params)
@@ -105,22 +115,55 @@ class GymnaxEnv(Environment):
         return changed
 
     def reset(self, key: Array) -> tuple[Any, Any]:
-        state, obs = self._layout.cast(*raw_reset(self.env, key, self._gymnax_params))
+        obs, state = self._layout.stepper.reset(key, self._gymnax_params)
+        return self._begun(state, obs)
+
+    def step(self, state: Any, action: Array, key: Array) -> tuple[Any, Outcome]:
+        return self._step(state, action, key)[:2]
+
+    def step_or_restart(
+        self, state: Any, action: Array, key: Array, start: tuple[Any, Any]
+    ) -> tuple[tuple[Any, Any], Outcome]:
+        state, outcome, restart = self._step(state, action, key)
+        if restart:  # Wrappers may carry something over, such as running statistics.
+            start = trees.select(restart[0], self._begun(*restart[1:]), start)
+        ended = outcome.terminated | outcome.truncated
+        return trees.select(ended, start, (state, outcome.obs)), outcome
+
+    def _begun(self, state: Any, obs: Any) -> tuple[Any, Any]:
+        state, obs = self._layout.cast(state, obs)
         return (state, jnp.int32(0)), obs
 
-    def step(self, state: Any, action: Array, noise: Array) -> tuple[Any, Outcome]:
+    def _step(self, state: Any, action: Array, key: Array) -> tuple[Any, Outcome, Any]:
         # Time is counted here too, so that the limit holds even if the environment forgets to.
-        inner, time = state[0], state[1] + 1
-        inner, obs, reward, *ends = raw_step(self.env, noise, inner, action, self._gymnax_params)
-        inner, obs = self._layout.cast(inner, obs)
-        terminated, truncated = (jnp.asarray(end, bool).reshape(()) for end in ends)
-        truncated |= time >= self.params["max_steps_in_episode"]
-        if self.name in _FINITE_HORIZON:
+        layout, time, limit = self._layout, state[1] + 1, self.params[LIMIT]
+        inputs = state[0], action, self._gymnax_params
+        step = layout.stepper.step(jax.random.clone(key), *inputs)
+        terminated, truncated = (jnp.asarray(end, bool).reshape(()) for end in step[3:5])
+        truncated |= time >= limit
+        if self.params[FINITE]:
             terminated |= truncated
-        reward = jnp.asarray(reward, jnp.float32).reshape(())
+        elif layout.timeouts != "apart":
+            timed_out = time >= limit
+            if layout.timeouts == "ask":
+                anyway = layout.stepper.terminates(jax.random.clone(key), *inputs)
+                # Only in wrappers can the environment's own clock run ahead of this one.
+                is_late = isinstance(layout.stepper, Stack) or time >= limit - 1
+                timed_out = ~jnp.asarray(anyway, bool).reshape(()) & is_late
+            terminated, truncated = terminated & ~timed_out, truncated | (terminated & timed_out)
+        reward = jnp.asarray(step.reward, jnp.float32).reshape(())
         # A state outside the declared ones would silently pass for another.
-        reward = jnp.where(terminated | self._layout.is_declared(obs), reward, jnp.nan)
-        return (inner, time), Outcome(obs, reward, terminated, truncated)
+        reward = jnp.where(terminated | layout.is_declared(step.obs), reward, jnp.nan)
+        inner, obs = layout.cast(step.state, step.obs)
+        return (inner, time), Outcome(obs, reward, terminated, truncated), step.restart
+
+    def check_derived(self) -> None:
+        """Raise if parameters came with a value of their own for one that is recomputed."""
+        usual = gymnax_params.fields(import_gymnax().environments.CartPole().default_params)
+        for name, derive in self._derived.items():
+            given, allowed = self.leaves[name], (usual[name], derive(self.leaves))
+            if not trees.is_traced(allowed, given) and not np.isclose(given, allowed).any():
+                raise _is_derived(name)
 
     def _set(self, params: dict[str, Any]) -> Self:
         merged = dict(self.statics) | self.leaves | params
@@ -137,17 +180,17 @@ class GymnaxEnv(Environment):
                 jax.tree.leaves(leaves_read(self).leaves[name])
             )
         other = self._set({name: other_value})
-        return name == "max_steps_in_episode" or env_digest(other) != env_digest(self)
+        return name in (LIMIT, FINITE) or env_digest(other) != env_digest(self)
 
     @property
     def _derived(self) -> dict[str, Any]:
         cartpole = import_gymnax().environments.CartPole
-        inner = getattr(self.env, "_env", self.env)  # Look through a gymnax wrapper.
-        return _CARTPOLE_DERIVED if isinstance(inner, cartpole) else {}
+        is_cartpole = any(isinstance(layer, cartpole) for layer in layers(self.env))
+        return _CARTPOLE_DERIVED if is_cartpole and "total_mass" in self.leaves else {}
 
     @property
     def _gymnax_params(self) -> Any:
-        return self.source.params_class(**dict(self.statics), **self.leaves)
+        return self.source.params(dict(self.statics) | self.leaves)
 
     @property
     def _layout(self) -> Layout:
@@ -161,28 +204,9 @@ def constructor_options(cls: type) -> list[str]:
     return [p.name for p in parameters if p.default is not p.empty]
 
 
-def hashable(value: Any) -> Any:
-    return tuple(map(hashable, value)) if isinstance(value, list) else value
+def _is_derived(name: str) -> JaxrlError:
+    return JaxrlError(f"{name} follows from masscart, masspole and length. Set those.")
 
 
 def _same(a: Any, b: Any) -> bool:
-    if any(isinstance(x, jax.core.Tracer) for x in jax.tree.leaves((a, b))):
-        return False
-    return bool(np.array_equal(a, b))
-
-
-def checked_param(name: str, value: Any, like: Any) -> Any:
-    if name == "max_steps_in_episode":
-        return values.whole(name, value, 1, MAX_TIME_LIMIT)
-    if isinstance(like, bool):
-        return values.flag(name, value)
-    if isinstance(like, int):
-        return values.whole(name, value, -(2**31), 2**31 - 1)
-    if isinstance(like, float | np.floating):
-        return values.scalar(name, value)
-    if isinstance(like, np.ndarray | jax.Array):
-        try:
-            return jnp.asarray(value, jnp.result_type(like, jnp.asarray(value)))
-        except (TypeError, ValueError) as error:
-            raise JaxrlError(f"{name} must be an array of numbers, not {value!r}.") from error
-    return hashable(value)
+    return not trees.is_traced(a, b) and bool(np.array_equal(a, b))

@@ -1,5 +1,6 @@
 """Reading the spaces that an environment declares, as gymnax or Gymnasium spells them."""
 
+import inspect
 import math
 from typing import Any
 
@@ -18,10 +19,19 @@ from jaxrl.core.spaces import (
     Space,
     children,
 )
+from jaxrl.envs.gymnax_stack import name_of
+
+
+def declared_actions(env: Any, params: Any) -> Any:
+    """Some environments declare it as an attribute, or as a method without parameters."""
+    space = env.action_space
+    if not callable(space):
+        return space
+    return space(params) if inspect.signature(space).parameters else space()
 
 
 def action_space(env: Any, params: Any) -> Space:
-    space = env.action_space(params)
+    space = declared_actions(env, params)
     sizes = getattr(space, "sizes", getattr(space, "nvec", None))
     if isinstance(parts := getattr(space, "spaces", None), list | tuple):
         sizes = [getattr(part, "n", 0) for part in parts]
@@ -32,7 +42,7 @@ def action_space(env: Any, params: Any) -> Space:
     if hasattr(space, "low") and jnp.issubdtype(space.dtype, jnp.floating):
         return Box((space.shape,) if isinstance(space.shape, int) else tuple(space.shape))
     raise JaxrlError(
-        f"{env.name}'s action space is a {type(space).__name__} that cannot be handled. "
+        f"{name_of(env)}'s action space is a {type(space).__name__} that cannot be handled. "
         "Use Discrete, a Tuple of Discretes, or a Box of floats."
     )
 
@@ -51,7 +61,7 @@ def declared_observations(env: Any, params: Any, obs: Any) -> Any:
         return 0  # Some of gymnax's own declarations fail, so they are read only if they matter.
     try:
         return _by_field(counts(env.observation_space(params)), obs)
-    except (NotImplementedError, AttributeError):
+    except (NotImplementedError, AttributeError, TypeError):
         return 0
 
 

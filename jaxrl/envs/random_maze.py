@@ -75,13 +75,13 @@ class RandomMaze(TimedEnv):
     def noise(self, key: Array, shape: tuple[int, ...]) -> None:
         return None
 
-    def step(self, state: MazeState, action: Array, noise: None) -> tuple[MazeState, Outcome]:
+    def step(self, state: MazeState, action: Array, key: Any) -> tuple[MazeState, Outcome]:
         ahead = jnp.clip(state.agent + jnp.asarray(MOVES, jnp.int32)[action], 0, self.size - 1)
         agent = jnp.where(state.walls[ahead[0], ahead[1]], state.agent, ahead)
         state = state._replace(agent=agent, time=state.time + 1)
         arrived = (agent == state.goal).all()
-        reward, late = arrived.astype(jnp.float32), state.time >= self.time_limit
-        return state, Outcome(self._observe(state), reward, arrived, late)
+        reward = arrived.astype(jnp.float32)
+        return state, self.outcome(self._observe(state), reward, arrived, state.time)
 
     def _observe(self, state: MazeState) -> Array:
         rows, columns = np.indices(state.walls.shape)

@@ -23,6 +23,7 @@ class TimedEnv(Environment):
 
     time_limit: int = struct.field(pytree_node=False)
     id: str | None = struct.field(pytree_node=False)
+    finite_horizon: bool = struct.field(pytree_node=False, default=False, kw_only=True)
 
     @property
     def name(self) -> str:
@@ -30,7 +31,11 @@ class TimedEnv(Environment):
 
     @property
     def params(self) -> dict[str, Any]:
-        return {"max_steps_in_episode": self.time_limit}
+        return {"max_steps_in_episode": self.time_limit, "finite_horizon": self.finite_horizon}
+
+    @property
+    def default_params(self) -> dict[str, Any]:
+        return {"finite_horizon": False}
 
     @property
     def recipe(self) -> dict[str, Any] | None:
@@ -39,10 +44,16 @@ class TimedEnv(Environment):
     def with_params(self, **params: Any) -> Self:
         for name in params.keys() - self.params.keys():
             raise unknown(f"{self.name} parameter", name, self.recipe or self.params)
-        limit = params.get("max_steps_in_episode", self.time_limit)
+        params = self.params | params
+        limit = params["max_steps_in_episode"]
         return self.replace(
-            time_limit=values.whole("max_steps_in_episode", limit, 1, MAX_TIME_LIMIT)
+            time_limit=values.whole("max_steps_in_episode", limit, 1, MAX_TIME_LIMIT),
+            finite_horizon=values.flag("finite_horizon", params["finite_horizon"]),
         )
+
+    def outcome(self, obs: Any, reward: Array, terminated: Array, time: Array) -> Outcome:
+        late = time >= self.time_limit
+        return Outcome(obs, reward, terminated | late if self.finite_horizon else terminated, late)
 
 
 class TableEnv(TimedEnv):
@@ -74,15 +85,14 @@ class TableEnv(TimedEnv):
     def noise(self, key: Array, shape: tuple[int, ...]) -> Array:
         return jax.random.uniform(key, shape, jnp.float32)
 
-    def step(self, state: Any, action: Array, noise: Array) -> tuple[Any, Outcome]:
-        (cell, time), mdp = state, self.mdp
+    def step(self, state: Any, action: Array, key: Array) -> tuple[Any, Outcome]:
+        (cell, time), mdp, noise = state, self.mdp, self.noise_of(key)
         entry = cell, action, _draw(lookup(mdp.probabilities, cell, action), noise)
         cell, reward, terminated = (
             lookup(t, *entry) for t in (mdp.next_states, mdp.rewards, mdp.terminated)
         )
         time += 1
-        outcome = Outcome(cell, reward, terminated, time >= self.time_limit)
-        return (cell, time), outcome
+        return (cell, time), self.outcome(cell, reward, terminated, time)
 
 
 def _draw(probabilities: Array, uniform: Array) -> Array | int:

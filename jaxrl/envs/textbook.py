@@ -95,8 +95,8 @@ class Blindfolded(TableEnv):
     def reset(self, key: Array) -> tuple[Any, Array]:
         return super().reset(key)[0], jnp.int32(0)
 
-    def step(self, state: Any, action: Array, noise: Array) -> tuple[Any, Outcome]:
-        state, outcome = super().step(state, action, noise)
+    def step(self, state: Any, action: Array, key: Array) -> tuple[Any, Outcome]:
+        state, outcome = super().step(state, action, key)
         return state, outcome._replace(obs=jnp.int32(0))
 
 
@@ -113,11 +113,10 @@ class MaximizationBias(TimedEnv):
     def noise(self, key: Array, shape: tuple[int, ...]) -> Array:
         return jax.random.normal(key, shape, jnp.float32)
 
-    def step(self, state: Array, action: Array, noise: Array) -> tuple[Any, Outcome]:
+    def step(self, state: Array, action: Array, key: Array) -> tuple[Any, Outcome]:
         at_b, obs = state == 1, Masked(jnp.int32(1), jnp.ones(10, bool))
-        reward = jnp.where(at_b, noise - 0.1, 0)
-        terminated, truncated = at_b | (action != 0), state + 1 >= self.time_limit
-        return jnp.int32(1), Outcome(obs, reward, terminated, truncated)
+        reward = jnp.where(at_b, self.noise_of(key) - 0.1, 0)
+        return jnp.int32(1), self.outcome(obs, reward, at_b | (action != 0), state + 1)
 
 
 def _grid_task(

@@ -31,28 +31,6 @@ class Linear(nn.Module):
         return matmul(x, kernel) + bias
 
 
-def convolutions(height: int, width: int) -> list[tuple[int, int, int]]:
-    """Return the channels, kernel size and stride of each layer, for an image of this size."""
-    if min(height, width) >= 36:
-        return [(32, 8, 4), (64, 4, 2), (64, 3, 1)]  # As in the Nature DQN.
-    if min(height, width) >= 16:
-        return [(16, 4, 2), (32, 3, 2)]
-    return [(16, 3, 1)]  # As in MinAtar's DQN.
-
-
-def patches(images: Array, size: int, stride: int) -> Array:
-    """Return every size × size window of [batch, height, width, channels], along the last axis.
-
-    A convolution is these times a matrix. `lax.conv` under `vmap` would be a grouped convolution,
-    which is many times slower on a CPU.
-    """
-    for axis in (2, 1):
-        last = images.shape[axis] - size + 1
-        shifts = [jax.lax.slice_in_dim(images, i, i + last, stride, axis) for i in range(size)]
-        images = jnp.concatenate(shifts, -1)
-    return images
-
-
 class GRU(nn.Module):
     """A gated recurrent unit (Cho et al., 2014), run along a sequence.
 

@@ -10,8 +10,10 @@ from jax import Array
 
 from jaxrl.core.errors import JaxrlError, brief
 from jaxrl.core.spaces import Box, Composite, Discrete, ObservationSpace, batch_shape, map_parts
+from jaxrl.networks import images
+from jaxrl.networks.images import ImageLayout
 from jaxrl.networks.layer_norm import LayerNorm
-from jaxrl.networks.layers import GRU, Linear, convolutions, patches
+from jaxrl.networks.layers import GRU, Linear
 
 Activation = Literal["tanh", "relu", "elu", "gelu", "swish"]
 
@@ -31,6 +33,7 @@ class Network(nn.Module):
     dueling: bool = False
     layer_norm: bool = False
     torso: Any = None
+    image_layout: ImageLayout = "auto"
 
     @nn.compact
     def __call__(
@@ -43,7 +46,7 @@ class Network(nn.Module):
         if isinstance(space, Discrete) and self.torso is None and action is None and not recall:
             x, categories = obs.reshape(count), space.n  # The first layer takes these as they are.
         else:
-            x = self._features(map_parts(lambda s, x: _floats(s, x, count), space, obs), count)
+            x = self._features(map_parts(lambda s, x: self._floats(s, x, count), space, obs), count)
         if action is not None:
             x = jnp.concatenate([x, action.reshape(count, -1)], -1)
         sizes = self.hidden_sizes if self.torso is None or action is not None else ()
@@ -88,11 +91,15 @@ class Network(nn.Module):
         vectors: list[Array] = []
 
         def encode(space: Box | Discrete, x: Array) -> None:
-            if isinstance(space, Box) and space.is_image:
-                part = f"part_{len(vectors)}_" * isinstance(self.observation_space, Composite)
-                x = x.reshape(count, *space.shape[:2], -1)
-                for layer, (channels, size, stride) in enumerate(convolutions(*space.shape[:2])):
-                    x = patches(x, size, stride)
+            if (reading := images.layout_of(space, self.image_layout)) != "flat":
+                is_part = isinstance(self.observation_space, Composite)
+                part = f"part_{len(vectors)}_" if is_part else ""
+                x = images.channels_last(x, reading)
+                for layer, (channels, size, stride) in enumerate(
+                    images.convolutions(*x.shape[1:3])
+                ):
+                    x = x if reading == "cropped" else images.padded(x, size, stride)
+                    x = images.patches(x, size, stride)
                     rows = self._layer(f"{part}conv_{layer}", x.reshape(-1, x.shape[-1]), channels)
                     x = rows.reshape(*x.shape[:-1], channels)
             vectors.append(x.reshape(count, math.prod(x.shape[1:])))
@@ -106,11 +113,11 @@ class Network(nn.Module):
         x = LayerNorm(name=f"{name}_norm")(x) if self.layer_norm else x
         return getattr(nn, self.activation)(x)
 
-
-def _floats(space: Box | Discrete, x: Array, count: int) -> Array:
-    """Return a part of an observation with one batch axis. A discrete one becomes one-hot."""
-    x = x.reshape(count, *space.shape)
-    if isinstance(space, Discrete):
-        return nn.one_hot(x, space.n, dtype=jnp.float32)
-    is_pixels = space.is_image and x.dtype == jnp.uint8
-    return x.astype(jnp.float32) / 255 if is_pixels else x.astype(jnp.float32)
+    @nn.nowrap
+    def _floats(self, space: Box | Discrete, x: Array, count: int) -> Array:
+        """Return a part of an observation with one batch axis. A discrete one becomes one-hot."""
+        x = x.reshape(count, *space.shape)
+        if isinstance(space, Discrete):
+            return nn.one_hot(x, space.n, dtype=jnp.float32)
+        is_pixels = x.dtype == jnp.uint8 and images.layout_of(space, self.image_layout) != "flat"
+        return x.astype(jnp.float32) / 255 if is_pixels else x.astype(jnp.float32)

@@ -34,10 +34,12 @@ from jaxrl.ops.returns import (
     td_errors,
     td_targets,
 )
+from jaxrl.ops.sums import LONG_SUM, add_exactly
 from jaxrl.ops.tables import action_probabilities, lookup, nudge
 from jaxrl.ops.trust_region import conjugate_gradient, line_search
 
 __all__ = [
+    "LONG_SUM",
     "Backlog",
     "Categorical",
     "Dithered",
@@ -50,6 +52,7 @@ __all__ = [
     "RewardScale",
     "SquashedGaussian",
     "action_probabilities",
+    "add_exactly",
     "approximate_kl",
     "clip_by_norm",
     "clipped_surrogate_loss",

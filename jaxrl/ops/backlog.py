@@ -7,13 +7,24 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxrl.core import trees
+from jaxrl.core.errors import JaxrlError
 from jaxrl.core.protocols import Transition
+from jaxrl.core.spaces import NO_TIME_LIMIT, Spec
 
 
 class Backlog(NamedTuple):
     """The latest steps, as [time, num_envs], far enough back to hold any whole episode."""
 
     steps: Transition
+
+    @classmethod
+    def create(cls, spec: Spec, num_envs: int) -> Self:
+        if spec.max_steps_in_episode >= NO_TIME_LIMIT:
+            raise JaxrlError(
+                "A Monte Carlo method holds whole episodes, and this task has no time limit. "
+                "Pass max_steps_in_episode to make."
+            )
+        return cls(Transition.blank(spec, spec.max_steps_in_episode - 1, num_envs))
 
     def extend(self, batch: Transition) -> tuple[Self, Transition, Array]:
         """Return the next backlog, the held steps followed by `batch`, and which of those are due.

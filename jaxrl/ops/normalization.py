@@ -25,8 +25,14 @@ class Moments(struct.PyTreeNode):
         return cls(jnp.zeros(shape, "float32"), jnp.ones(shape, "float32"), jnp.float32(0))
 
     def update(self, batch: Array) -> Self:
-        """Return the moments with `batch` merged in. It may have any leading axes."""
-        batch = batch.reshape(-1, *self.mean.shape).astype(jnp.float32)
+        """Return the moments with `batch` merged in.
+
+        It may have any leading axes, and is also averaged along those where `mean` has length 1.
+        """
+        shape, leading = self.mean.shape, batch.ndim - self.mean.ndim
+        shared = [leading + i for i, n in enumerate(shape) if n == 1 < batch.shape[leading + i]]
+        batch = jnp.moveaxis(batch, shared, range(len(shared))) if shared else batch
+        batch = batch.reshape(-1, *shape).astype(jnp.float32)
         count = self.count + len(batch)
         weight, shift = len(batch) / count, batch.mean(0) - self.mean
         variance = (1 - weight) * (self.variance + weight * shift**2) + weight * batch.var(0)
@@ -34,8 +40,9 @@ class Moments(struct.PyTreeNode):
 
     def normalize(self, x: Array) -> Array:
         """Return `x` in standard deviations from the mean, clipped to ±10."""
-        # The second term keeps rounding error in a constant input from passing for a signal.
-        floor = 1e-8 + jnp.square(1e-5 * self.mean)
+        # The first term never swamps the variance, however small the units. The second keeps
+        # rounding error in a constant input from passing for a signal.
+        floor = jnp.clip(self.variance, 1e-36, 1e-8) + jnp.square(1e-5 * self.mean)
         return jnp.clip((x - self.mean) * jax.lax.rsqrt(self.variance + floor), -10, 10)
 
 

@@ -8,6 +8,8 @@ import numpy as np
 from jax import Array
 
 from jaxrl.core.errors import JaxrlError
+from jaxrl.core.mdp import ROUNDING
+from jaxrl.core.trees import is_traced
 
 
 def lookup(table: Array, *index: Array | int) -> Array:
@@ -74,7 +76,7 @@ def action_probabilities(
         greedy = policy.greedy_by_default if greedy is None else greedy
         policy = policy.act(states) if greedy else policy.probabilities(states)
     policy = getattr(policy, "policy", policy)  # Of a planner's `Solution`.
-    known = not any(isinstance(x, jax.core.Tracer) for x in jax.tree.leaves(policy))
+    known = not is_traced(policy)
     try:
         table: Any = np.asarray(policy) if known else jnp.asarray(policy)
     except ValueError:
@@ -92,6 +94,6 @@ def action_probabilities(
             f"A policy is {num_states} integer actions, or probabilities of shape {shape}, "
             f"not {table.dtype} of shape {table.shape}."
         )
-    if known and not ((table >= 0).all() and np.allclose(table.sum(1), 1, atol=1e-4)):
+    if known and not ((table >= -ROUNDING).all() and np.allclose(table.sum(1), 1, atol=1e-4)):
         raise JaxrlError("A policy's probabilities must be at least 0, and sum to 1 in each state.")
-    return jnp.asarray(table, jnp.float32)
+    return jnp.asarray(table.clip(0), jnp.float32)

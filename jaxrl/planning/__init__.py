@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxrl.core import values
+from jaxrl.core import trees, values
 from jaxrl.core.errors import JaxrlError
 from jaxrl.core.mdp import MDP
 from jaxrl.ops import action_probabilities
@@ -99,6 +99,6 @@ def _on_host(solver: Callable[..., Any], task: Any, gamma: Any, *tables: Array) 
         return jax.tree.map(lambda x, like: np.asarray(x, like.dtype), Solution(*found), shapes)
 
     arguments = mdp, gamma, *tables
-    if any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(arguments)):
+    if trees.is_traced(arguments):
         return jax.pure_callback(solve, shapes, *arguments, vmap_method="sequential")
     return jax.device_put(solve(*arguments))

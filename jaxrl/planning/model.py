@@ -17,7 +17,7 @@ class Model:
     """Action values and policies are [actions, states] here, so a max over actions is fast."""
 
     def __init__(self, mdp: MDP) -> None:
-        chances = np.asarray(mdp.probabilities, np.float64)
+        chances = np.asarray(mdp.probabilities, np.float64).clip(0)
         chances /= chances.sum(-1, keepdims=True)  # Three thirds in float32 are more than 1.
         self.num_states, self.num_actions, _ = chances.shape
         self.rewards = np.ascontiguousarray((chances * mdp.rewards).sum(-1).T)

@@ -9,6 +9,7 @@ import numpy as np
 from jaxrl.core.errors import JaxrlError
 from jaxrl.core.masks import find_mask, standard_mask
 from jaxrl.core.spaces import Box, Composite, Discrete, Masked, Spec, map_parts
+from jaxrl.core.trees import is_traced
 
 
 def checked(spec: Spec, obs: Any) -> tuple[Any, tuple[int, ...]]:
@@ -29,6 +30,10 @@ def checked(spec: Spec, obs: Any) -> tuple[Any, tuple[int, ...]]:
         raise JaxrlError(f"An observation's parts differ in their batch axes: {sorted(batches)}.")
     batch = batches.pop()
     if mask is not None:
+        if not is_traced(mask) and not np.isin(mask, (0, 1)).all():
+            raise JaxrlError(
+                "A mask holds true or 1 for each allowed action, and false or 0 for the rest."
+            )
         obs = Masked(obs, standard_mask(mask, spec.action_space, batch))
     return obs, batch
 
@@ -47,6 +52,34 @@ def _checked_part(space: Box | Discrete, x: Any) -> Any:
         states = np.asarray(x)
         if states.dtype.kind not in "iu" or ((states < 0) | (states >= space.n)).any():
             raise JaxrlError(f"This policy takes integers from 0 to {space.n - 1}, not {x}.")
-    if "uint8" in (space.dtype, x.dtype.name) and jnp.issubdtype(x.dtype, jnp.number):
-        x = x.astype(space.dtype)  # Networks know pixels by their dtype.
-    return x
+    if x.dtype == space.dtype:
+        return x
+    # Networks know pixels by their dtype, and read all other numbers as floats.
+    stays_whole = x.dtype.kind in "iu" and np.dtype(space.dtype).kind in "iu"
+    is_exact = stays_whole or space.dtype == "uint8" or isinstance(space, Discrete)
+    return _cast(
+        x, np.dtype("uint8" if space.dtype == "uint8" else "int32" if is_exact else "float32")
+    )
+
+
+def _cast(x: Any, dtype: np.dtype) -> Any:
+    """Return an array as the policy was trained on it, unless more than rounding would be lost."""
+    is_float = jnp.issubdtype(x.dtype, jnp.floating)
+    if not (is_float or jnp.issubdtype(x.dtype, jnp.integer) or x.dtype == bool):
+        raise JaxrlError(f"An observation holds real numbers, not {x.dtype}.")
+    with np.errstate(invalid="ignore", over="ignore"):
+        cast = x.astype(dtype)
+    if isinstance(x, jax.core.Tracer):  # Its values are unknown, so its type has to show it.
+        is_kept = dtype.kind == "f" or (not is_float and dtype != np.uint8)
+    elif dtype.kind == "f":
+        is_kept = np.array_equal(np.isfinite(cast), np.isfinite(x))
+    else:
+        # Pixels that are all 0 or 255 are still whole numbers after they are divided by 255.
+        is_scaled = is_float and dtype == np.uint8 and np.max(x, initial=0) == 1
+        is_kept = np.array_equal(cast, x) and not is_scaled
+    if not is_kept:
+        hint = " Pass pixels as they come, from 0 to 255." if dtype == np.uint8 else ""
+        raise JaxrlError(
+            f"This policy takes {dtype} observations, which cannot hold these {x.dtype} ones.{hint}"
+        )
+    return cast

@@ -13,6 +13,7 @@ from jax import Array
 
 from jaxrl.core import values
 from jaxrl.core.errors import JaxrlError
+from jaxrl.core.files import local_path
 from jaxrl.core.spaces import Box, Discrete, MultiDiscrete, Space, Spec, batch_shape, split_mask
 from jaxrl.core.tracing import usual_rules
 from jaxrl.networks import Network
@@ -166,7 +167,7 @@ def load_policy(path: str | os.PathLike[str], network: Any = None) -> Policy:
 
     A policy that was trained with your own `network` needs it again.
     """
-    policy = None if os.path.isdir(path) else storage.read(path, network)
+    policy = None if local_path(path).is_dir() else storage.read(path, network)
     if not isinstance(policy, Policy) or policy.is_stacked:
         raise JaxrlError(
             f"{path} is not one policy. To take one from a run, use jaxrl.load(DIR).policy(N), or "

@@ -1,13 +1,13 @@
 """The runner. It alone knows about cores, devices, hosts, memory, time and files."""
 
 from jaxrl.population.connection import connect
-from jaxrl.population.folder import load
 from jaxrl.population.hosts import HostLost
 from jaxrl.population.interrupts import Interrupted
 from jaxrl.population.parallel import parallel
 from jaxrl.population.result import Result
 from jaxrl.population.runner import run
 from jaxrl.population.search import Range, random_search
+from jaxrl.population.stored import load
 from jaxrl.population.tuning import Tuned, tune
 
 __all__ = [

@@ -1,7 +1,10 @@
 """Joining other hosts. Nothing else in jaxrl opens a connection."""
 
 import ipaddress
+import os
 import re
+import socket
+from typing import Any
 
 import jax
 
@@ -44,17 +47,24 @@ def _initialize(address: str | None, count: int | None, index: int | None, timeo
     # No collective is used, so none needs to listen. SIGTERM stays the runner's to handle.
     jax.config.update("jax_cpu_collectives_implementation", None)
     jax.config.update("jax_enable_preemption_service", False)
+    # Detection may ask a cloud's metadata server, so it is off unless it is needed.
+    is_given = None not in (address, count, index)
     try:
+        address, count, index, gpus = (
+            (address, count, index, _own_gpu()) if is_given else _detected(address, count, index)
+        )
         jax.distributed.initialize(
             address,
             count,
             index,
-            # Detection may ask a cloud's metadata server, so it is off unless it is needed.
-            cluster_detection_method=None if None in (address, count, index) else "deactivate",
-            coordinator_bind_address=address if address and _is_loopback(address) else None,
+            local_device_ids=gpus,
+            cluster_detection_method="deactivate",
+            coordinator_bind_address=_bind_address(address) if address and index == 0 else address,
             # Later than ours, as JAX answers a silent host by aborting.
             heartbeat_timeout_seconds=int(100 + 2 * timeout),
         )
+    except JaxrlError:
+        raise
     except ValueError as error:
         raise JaxrlError(
             f"No scheduler was found ({error}) Give the coordinator, the number of processes and "
@@ -64,10 +74,45 @@ def _initialize(address: str | None, count: int | None, index: int | None, timeo
         raise JaxrlError(f"Cannot join the other hosts: {error}") from error
 
 
-def _is_loopback(address: str) -> bool:
-    """JAX listens on every interface, which a job on one machine has no use for."""
-    host = address.rpartition(":")[0].strip("[]")
+def _detected(address: str | None, count: int | None, index: int | None) -> Any:
+    """Return those three and this process's GPUs, with what is missing from the scheduler."""
+    from jax._src.clusters import ClusterEnv  # JAX would use it, but only after it has to bind.
+
+    address = address or os.environ.get("JAX_COORDINATOR_ADDRESS")
+    *where, gpus = ClusterEnv.auto_detect_unset_distributed_params(
+        address, count, index, None, None, 300
+    )
+    return *where, gpus if _may_choose_gpu() else None
+
+
+def _own_gpu() -> list[int] | None:
+    """Return the GPU of this process's rank on its machine, under Slurm or Open MPI."""
+    ranks = (os.environ.get(name) for name in ("OMPI_COMM_WORLD_LOCAL_RANK", "SLURM_LOCALID"))
+    rank = next(filter(None, ranks), None)
+    return [int(rank)] if rank and _may_choose_gpu() else None
+
+
+def _may_choose_gpu() -> bool:
+    """Return false if the user has chosen, or the scheduler shows the process only its own."""
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES", ",")
+    return "," in visible and "JAX_LOCAL_DEVICE_IDS" not in os.environ
+
+
+def _bind_address(address: str) -> str:
+    """Return where the coordinator listens. JAX's own choice is every interface."""
+    if chosen := os.environ.get("JAX_COORDINATOR_BIND_ADDRESS"):
+        return chosen
+    host = address.rpartition(":")[0]
+    if host == socket.gethostname() and host != "localhost" and _is_loopback(host):
+        raise JaxrlError(
+            f"On this machine {host} is a loopback address, where no other host can reach it. "
+            "Give the coordinator as an IP address."
+        )
+    return address
+
+
+def _is_loopback(host: str) -> bool:
     try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host == "localhost"
+        return ipaddress.ip_address(socket.gethostbyname(host)).is_loopback
+    except OSError:
+        return False

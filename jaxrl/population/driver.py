@@ -59,8 +59,7 @@ class Driver:
         """Train and score the first unfinished group, and add its outcome to the position."""
         position, earlier = self.position, self.groups[: len(self.position.groups)]
         group, self._clock = self.groups[len(earlier)], time.perf_counter()
-        if position.width != plan.width:  # Agents under way start again, in their new tiles.
-            position.width, position.wave = plan.width, {}
+        position.retile(plan.width, group.agents)
         finished_before = position.count_finished
         while (first := position.count_finished) < group.agents:
             wave, places = self._next_wave(group, plan, first)
@@ -85,13 +84,15 @@ class Driver:
     def _next_wave(self, group: Group, plan: Plan, first: int) -> tuple[Wave, range]:
         """Return this host's share of the next wave, and its agents' places in the group.
 
-        Restored agents that the wave has no room for start again later, to the same results.
+        Restored agents that the wave has no room for wait for the next.
         """
-        restored, self.position.wave = self.position.wave, {}
+        restored = self.position.wave
         offers = self.hosts.gather([plan.workers * len(plan.devices), plan.depth])
         lanes, depths = np.transpose(offers)
         tiles = min(int(lanes.sum() * depths.min()), -(-(group.agents - first) // plan.width))
         tiles = min(tiles, len(restored["blocks_done"])) if restored else tiles
+        is_left = restored and tiles < len(restored["blocks_done"])
+        self.position.wave = trees.take(restored, slice(tiles, None)) if is_left else {}
         bounds = -(-tiles * np.cumsum([0, *lanes]) // lanes.sum())[self.hosts.index :][:2]
         places = range(*np.minimum(first + bounds * plan.width, group.agents))
         tickets = trees.take(group.tickets, slice(places.start, places.stop))

@@ -1,67 +1,71 @@
-"""The run folder: what it holds, and how it is written and read."""
+"""The run folder while a run is in it: who may write there, and what is replaced."""
 
 import contextlib
-import json
-import math
+import datetime
 import os
+import re
+import shutil
+import tempfile
+from collections.abc import Iterable
 from fnmatch import fnmatch
-from importlib import metadata
 from pathlib import Path
 from typing import Any, Self
 
 import filelock
-import numpy as np
 
-from jaxrl.core.errors import JaxrlError
-from jaxrl.core.files import check_format, read_text, write_atomically
+from jaxrl.core.errors import JaxrlError, notify
+from jaxrl.core.files import local_path
+from jaxrl.core.fingerprints import data_digest
 from jaxrl.policies import storage
-from jaxrl.policies.policy import MissingPolicy
+from jaxrl.population import stored
 from jaxrl.population.checkpoints import Arrays, Checkpoints
-from jaxrl.population.config import differences
-from jaxrl.population.result import Result, Stack
+from jaxrl.population.identity import Record
+from jaxrl.population.memory import show_bytes
+from jaxrl.population.result import Result
+from jaxrl.population.stored import CONFIG, METRICS, POLICIES, SUMMARY
 
-FORMAT = 1
-CONFIG, METRICS, POLICIES = "config.json", "metrics.safetensors", "policies.safetensors"
-SUMMARY = "summary.json"  # Written last: a folder that has it is complete.
 EVENTS, EVENT_SUFFIX = "tensorboard", ".jaxrl"
 
-# In a config, these are not settings. Only some folders of format 1 have the last.
-_HEADER = ("format", "versions", "tile_width")
-_ADVICE = "Choose another folder, or replace that run with --overwrite (overwrite=True in Python)."
-_LOCK = ".jaxrl.lock"
-_PACKAGES = ("jaxrl", "jax", "flax", "optax", "gymnax")
-_ARRAYS = ("returns", "diverged_at", "metrics", "steps")
-_FACTS = ("solved_return", "device", "compile_seconds", "train_seconds", "eval_seconds")
+_OWN = CONFIG, METRICS, POLICIES, SUMMARY
+_LOCK, _REPLACED = ".jaxrl.lock", "replaced-"
+# What file browsers, shells and schedulers leave in a folder that is otherwise empty.
+_CLUTTER = re.compile(
+    rf"\..*|thumbs\.db|desktop\.ini|lost\+found|{_REPLACED}\d.*|.*\.(log|out|err)"
+    r"|(.*[-_.])?(logs?|out|output|stdout|stderr)([-_.].*)?\.txt|log|logs|stdout|stderr",
+    re.IGNORECASE,
+)
+# How the start of a report, an animation, a table, a model or a plot shows that a run made it.
+_MADE_FROM_A_RUN = re.compile(
+    rb'data-generator="jaxrl"|Made by jaxrl|^run,algorithm,env,|\x12\x05jaxrl|{"jaxrl":|Matplotlib'
+)
 
 
 def folder_path(out: Any) -> Path | None:
     if not isinstance(out, str | os.PathLike | None) or out == "":
         raise JaxrlError(f"out must be the path of a folder, not {out!r}.")
-    return None if out is None else Path(out).expanduser()
+    return None if out is None else local_path(out)
 
 
 class Folder:
-    """A run folder that this process alone may write. Nothing in it changes until `begin`."""
+    """Within `with`, this process alone may write the folder. Nothing changes until `begin`."""
 
-    def __init__(self, path: Path, config: dict[str, Any], overwrite: bool) -> None:
-        self.path, self.config, self.overwrite = path, config, overwrite
+    def __init__(self, path: Path, overwrite: bool) -> None:
+        self.path, self.overwrite = path, overwrite
         self.checkpoints = Checkpoints(path / "checkpoints")
         self._lock = filelock.FileLock(path / _LOCK, blocking=False)
 
     def __enter__(self) -> Self:
+        self.record()  # Before the lock, whose file must not land in a foreign folder.
         try:
             self._created = [path for path in (self.path, *self.path.parents) if not path.exists()]
             self.path.mkdir(parents=True, exist_ok=True)
-            self._stored_config()  # Before the lock, whose file must not land in a foreign folder.
             self._lock.acquire()
         except filelock.Timeout:
             raise JaxrlError(
                 f"Another process is writing {self.path}. Stop it, or choose another folder."
             ) from None
         except OSError as error:
-            raise JaxrlError(
-                f"Cannot use {self.path} as a run folder: {error.strerror}."
-            ) from error
+            raise self._unusable(error) from error
         return self
 
     def __exit__(self, *_: Any) -> None:
@@ -72,46 +76,69 @@ class Folder:
                     path.rmdir()
         self._lock.release()
 
-    def check_same_run(self, advice: str = _ADVICE) -> None:
-        """Raise if the folder holds another run, and may not be overwritten."""
-        stored = None if self.overwrite else self._stored_config()
-        if stored and (changed := differences(_settings(self.path, stored), self.config)):
-            found = ", ".join(changed)
-            raise JaxrlError(f"{self.path} holds a run that differs in {found}. {advice}")
+    @property
+    def is_finished(self) -> bool:
+        return not self.overwrite and (self.path / SUMMARY).exists()
 
-    def finished(self, networks: list[Any]) -> Result | None:
-        """Return the stored result of this very run, if there is one. Raise for another run's."""
-        self.check_same_run()
-        if self.overwrite or not (self.path / SUMMARY).exists():
+    def record(self) -> Record | None:
+        """Return the record of the run to go on with, if any. Raise if something else is here."""
+        try:
+            files = sorted(self.path.iterdir()) if self.path.exists() else []
+        except OSError as error:
+            raise self._unusable(error) from error
+        if not (files := [file for file in files if not _is_clutter(file)]):
             return None
-        self.checkpoints.clear()  # Left if the process was killed just as it finished.
-        return load(self.path, networks)
+        record = stored.read_record(self.path)
+        if not (self.path / METRICS).exists() and "jaxrl" not in str(record.get("versions")):
+            raise JaxrlError(
+                f"{self.path} holds {files[0].name}, and is not a jaxrl run folder. "
+                "Choose another folder."
+            )
+        if isinstance(record, stored.Incomplete) and not self.overwrite:
+            raise JaxrlError(f"{record.reason} Restore it, or choose another folder.")
+        return None if self.overwrite else record
 
     def restore(self) -> Arrays | None:
         """Return the newest checkpoint of this run, if it has one."""
         return None if self.overwrite else self.checkpoints.restore()
 
-    def begin(self) -> None:
+    def check_room(self, needed: int) -> None:
+        if (free := shutil.disk_usage(self.path).free) < needed:
+            raise JaxrlError(
+                f"No space for the result in {self.path}: it needs {show_bytes(needed)}, and that "
+                f"disk has {show_bytes(free)} free."
+            )
+
+    def begin(self, record: Record) -> None:
         """Make the folder this run's. Only files that jaxrl wrote are ever deleted."""
         for file in self.path.iterdir():
-            if _is_partial(file.name):
+            if any(fnmatch(file.name, f".{own}.*.partial") for own in _OWN):
                 file.unlink()
+        before = self.record()
         if self.overwrite:
-            self._clear()
-        if self.overwrite or not (self.path / CONFIG).exists():
-            versions = {name: metadata.version(name) for name in _PACKAGES}
-            _write_json(self.path / CONFIG, {"format": FORMAT, "versions": versions, **self.config})
+            self._clear(record["digests"].get("initial_policy"))
+        if before is None or any(before[name] != record[name] for name in ("format", "versions")):
+            stored.write_record(self.path, record)
 
     def save(self, result: Result) -> None:
-        storage.write(self.path / METRICS, {name: getattr(result, name) for name in _ARRAYS})
-        storage.write(self.path / POLICIES, result.stacks if result.stacks[1:] else result.policies)
-        summary = {name: getattr(result, name) for name in _FACTS}
-        summary["steps_per_agent"] = np.asarray(result.steps_per_agent).tolist()
-        returns = np.where(np.isnan(result.returns), np.array(None), result.returns).tolist()
-        _write_json(self.path / SUMMARY, summary | {"returns": returns})
+        self.checkpoints.remove_older()
+        stored.save(self.path, result)
         self.checkpoints.clear()
 
-    def _clear(self) -> None:
+    @classmethod
+    def discard(cls, path: Path, start: str | None) -> None:
+        """Delete any run that is there. `start` is the digest of a policy that is still needed."""
+        if (path / CONFIG).exists():
+            with cls(path, overwrite=True) as folder:
+                folder._clear(start)
+                (path / CONFIG).unlink()
+            for empty in (path / EVENTS, path):
+                with contextlib.suppress(OSError):
+                    empty.rmdir()
+
+    def _clear(self, start: str | None) -> None:
+        inside = (f for f in self.path.rglob("*") if f.parent != self.path or f.name not in _OWN)
+        set_aside(self.path, inside, start)
         # In this order, a kill at any point leaves the old run whole or plainly unfinished.
         for name in (SUMMARY, METRICS, POLICIES):
             (self.path / name).unlink(missing_ok=True)
@@ -121,70 +148,54 @@ class Folder:
             with contextlib.suppress(OSError):  # It holds something else too.
                 file.parent.rmdir()
 
-    @classmethod
-    def discard(cls, path: Path) -> None:
-        """Delete the files of any run that is there."""
-        if (path / CONFIG).exists():
-            with cls(path, {}, overwrite=True) as folder:
-                folder._clear()
-                (path / CONFIG).unlink()
-            for empty in (path / EVENTS, path):
-                with contextlib.suppress(OSError):
-                    empty.rmdir()
-
-    def _stored_config(self) -> dict[str, Any] | None:
-        """Return the config of the run that is here, or None if nothing is. Raise for all else."""
-        names = sorted(
-            p.name for p in self.path.iterdir() if p.name != _LOCK and not _is_partial(p.name)
-        )
-        if not names:
-            return None
-        with contextlib.suppress(ValueError, KeyError, TypeError):
-            stored = json.loads(read_text(self.path / CONFIG))
-            if "jaxrl" in stored["versions"] and "format" in stored:
-                return stored
-        raise JaxrlError(
-            f"{self.path} holds {names[0]}, and is not a jaxrl run folder. Choose another folder."
-        )
+    def _unusable(self, error: OSError) -> JaxrlError:
+        return JaxrlError(f"Cannot use {self.path} as a run folder: {error.strerror}.")
 
 
-def _is_partial(name: str) -> bool:
-    return any(fnmatch(name, f".{own}.*.partial") for own in (CONFIG, METRICS, POLICIES, SUMMARY))
+def set_aside(folder: Path, files: Iterable[Path], start: str | None = None) -> None:
+    """Move those files that were made from a run which is being replaced, lest they look current.
 
-
-def load(path: str | os.PathLike[str], network: Any = None) -> Result:
-    """Return the result that `run` stored in a folder. Loading runs no code from it.
-
-    Policies that were trained with your own `network` need it again. The rest of a result does not.
+    One may be the only copy of a policy. That which the new run starts from stays where it is.
     """
-    out = Path(path).expanduser()
-    if not (out / CONFIG).is_file():
-        inside = sorted(out.glob(f"*/{CONFIG}")) or sorted(out.glob(f"*/*/{CONFIG}"))
-        hint = f" It holds runs, such as {inside[0].parent}." if inside else ""
-        raise JaxrlError(f"{out} is not a run folder: it has no {CONFIG}.{hint}")
+    old = [file for file in files if _is_from_a_run(folder, file) and not _holds(file, start)]
+    if not old:
+        return
     try:
-        config = _settings(out, json.loads(read_text(out / CONFIG)))
-        if not (out / SUMMARY).exists():
-            raise JaxrlError(f"The run in {out} has not finished. Repeat it to carry it on.")
-        summary = json.loads((out / SUMMARY).read_bytes())
-        facts = {name: summary[name] for name in _FACTS}
-    except (json.JSONDecodeError, KeyError, TypeError) as error:
-        raise JaxrlError(f"{out} is damaged, or is not a run folder ({error}).") from error
-    arrays = storage.read(out / METRICS)
-    try:
-        stacks = storage.read(out / POLICIES, network)
-    except storage.UnknownClass as error:  # Returns and curves are of use without the policies.
-        stacks = MissingPolicy(None, str(error))  # type: ignore[arg-type]
-    if not isinstance(stacks, list):  # One stack, shaped like the returns.
-        shape = arrays["returns"].shape
-        stacks = [Stack.create(np.arange(math.prod(shape[:-1])), stacks, shape)]
-    return Result(config=config, stacks=stacks, out=out, **arrays, **facts)
+        stamp = f"{_REPLACED}{datetime.datetime.now():%Y%m%d-%H%M%S}-"
+        aside = Path(tempfile.mkdtemp(prefix=stamp, dir=folder))
+        shutil.copymode(folder, aside)
+        for file in old:
+            os.renames(file, aside / file.relative_to(folder))
+    except OSError as error:
+        raise JaxrlError(f"Cannot move {error.filename} aside: {error.strerror}.") from error
+    names = ", ".join(sorted(file.name for file in old)[:5]) + (", …" if old[5:] else "")
+    notify(f"Moved {names}, from the run that is replaced, to {folder / aside.name}.")
 
 
-def _settings(path: Path, stored: dict[str, Any]) -> dict[str, Any]:
-    check_format(path, stored["format"], FORMAT)
-    return {name: value for name, value in stored.items() if name not in _HEADER}
+def _is_from_a_run(folder: Path, file: Path) -> bool:
+    top = file.relative_to(folder).parts[0]
+    if top.startswith(_REPLACED) or top in ("checkpoints", EVENTS) or not file.is_file():
+        return False
+    if file.parent != folder and (file.parent / CONFIG).exists():  # Another run's.
+        return False
+    with contextlib.suppress(OSError), file.open("rb") as opened:
+        head = opened.read(1024)
+        is_picture = file.suffix.lower() in (".png", ".svg")
+        found = _MADE_FROM_A_RUN.search(head)
+        return found is not None and (found[0] != b"Matplotlib" or is_picture)
+    return False
 
 
-def _write_json(path: Path, content: dict[str, Any]) -> None:
-    write_atomically(path, (json.dumps(content, indent=2) + "\n").encode())
+def _holds(file: Path, policy: str | None) -> bool:
+    with contextlib.suppress(JaxrlError):
+        return policy is not None and data_digest(storage.read(file)) == policy
+    return False
+
+
+def _is_clutter(file: Path) -> bool:
+    """The command's own log counts, whatever it is called."""
+    for stream in (1, 2):
+        with contextlib.suppress(OSError):
+            if os.path.samestat(file.stat(), os.fstat(stream)):
+                return True
+    return bool(_CLUTTER.fullmatch(file.name))

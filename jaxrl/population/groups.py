@@ -1,6 +1,7 @@
 """Splitting a sweep into groups that each compile once, and putting their results together."""
 
 import dataclasses
+import math
 from collections.abc import Hashable
 from typing import Any
 
@@ -12,11 +13,11 @@ from jaxrl.core import trees
 from jaxrl.core.errors import JaxrlError
 from jaxrl.core.protocols import Algorithm, Environment
 from jaxrl.population import sweep
-from jaxrl.population.config import digests
 from jaxrl.population.programs import Scored, Ticket
 from jaxrl.population.result import Stack
 from jaxrl.population.sweep import Point, Sweep
-from jaxrl.training.loop import Loop
+from jaxrl.training import checks
+from jaxrl.training.loop import Loop, prepared
 
 MAX_GROUPS = 1000
 
@@ -31,7 +32,6 @@ class Group:
     loop: Loop
     settings: np.ndarray  # Places among the sweep's points.
     tickets: Ticket
-    digests: dict[str, str]
     solved_returns: set[float | None]  # At the extremes of the floats.
 
     @property
@@ -69,26 +69,65 @@ def split(
         static = {name: value for name, value in points[0].items() if name not in traced}
         columns = {name: [point[name] for point in points] for name in traced}
         try:
-            steps = static.get("total_steps", total_steps)
-            loop = Loop.create(*sweep.at_point(algo, env, static), steps, initial_policy)
+            steps, at = static.get("total_steps", total_steps), sweep.at_point(algo, env, static)
+            loop = Loop.create(*at, steps).replace(initial_policy=initial_policy)
+            if traced and hasattr(algo, "prepare"):
+                loop = loop.replace(unprepared=at[0], asked_steps=steps)
             ends = [_extreme(loop, columns, end) for end in (min, max)]
+            if initial_policy is not None:
+                _check_starts(loop, columns, None if starts is None else starts[settings, 0])
         except JaxrlError as error:
             raise JaxrlError(f"At {sweep.label(static)}: {error}" if static else error) from None
         floats = {name: np.array(v, np.float32).repeat(num_seeds) for name, v in columns.items()}
         indices = np.tile(np.arange(num_seeds, dtype=np.uint32), len(points))
-        tickets, supplied = Ticket(np.full_like(indices, seed), indices, floats), digests(loop)
-        # A user's class may have been edited since it was last compiled.
-        loop = loop.replace(
-            edition=supplied.get("algorithm", supplied.get("network or optimiser", ""))
+        own = None if starts is None else starts[settings].ravel()
+        tickets = Ticket(np.full_like(indices, seed), indices, floats, own)
+        return Group(loop, np.array(settings), tickets, {end.solved_return for end in ends})
+
+    checks.check_initial_policy(algo, initial_policy)
+    initial_policy, starts = _starts(
+        initial_policy, algo, env, total_steps, (*grid.shape, num_seeds)
+    )
+    groups = [group(settings) for settings in places.values()]
+    ignored = [getattr(each.loop.algo, "ignored_fields", {}) for each in groups]
+    for name in grid.points[0]:
+        varies = len({sweep.identity(point[name]) for point in grid.points}) > 1
+        if all(name in each for each in ignored) and (varies or name == "learning_rate"):
+            raise JaxrlError(f"{name} has no effect {ignored[0][name]}.")
+    return groups
+
+
+def _starts(
+    policy: Any, algo: Any, env: Environment, total_steps: int, shape: tuple[int, ...]
+) -> tuple[Any, np.ndarray | None]:
+    """Return stacked policies in one row, and each agent's place there, as [settings, seeds]."""
+    if policy is None:
+        return None, None
+    algo = prepared(algo, env, total_steps)
+    one = jax.eval_shape(lambda: algo.policy(algo.init(jax.random.key(0), env.spec)))
+    leaves, own = jax.tree.leaves(policy), jax.tree.leaves(one)
+    extra = {np.ndim(x) - y.ndim for x, y in zip(leaves, own, strict=False)}
+    if len(extra) != 1 or (axes := extra.pop()) < 1:
+        policy.check_single()
+        return policy, None
+    if (stack := np.shape(leaves[0])[:axes]) not in (shape, shape[-1:]):
+        raise JaxrlError(
+            f"initial_policy is a stack of shape {stack}, but this run's agents have the shape "
+            f"{shape}. Give one policy, one for each seed, or one for each agent."
         )
-        return Group(loop, np.array(settings), tickets, supplied, {e.solved_return for e in ends})
+    policy = jax.tree.map(lambda x: np.reshape(x, (-1, *x.shape[axes:])), policy)
+    places = np.arange(math.prod(stack), dtype=np.int32).reshape(stack)
+    return policy, np.broadcast_to(places, shape).reshape(-1, shape[-1])
 
-    return [group(settings) for settings in places.values()]
 
-
-def all_digests(groups: list[Group]) -> dict[str, str]:
-    names = {name: None for group in groups for name in group.digests}
-    return {n: " ".join(dict.fromkeys(g.digests.get(n, "") for g in groups)) for n in names}
+def _check_starts(loop: Loop, columns: dict[str, list[float]], starts: np.ndarray | None) -> None:
+    """Check initial policies against the first and last tasks. Others are checked as they run."""
+    for setting in (0, -1):
+        env = sweep.apply(loop, {name: column[setting] for name, column in columns.items()}).env
+        spec = loop.initial_policy.spec
+        checks.check_fits(
+            "initial_policy", spec if starts is None else trees.take(spec, starts[setting]), env
+        )
 
 
 def outcome_of(scored: Scored) -> Outcome:
@@ -137,11 +176,17 @@ def _can_be_traced(name: str, algo: Any, env: Environment, total_steps: int) -> 
     """Return whether a name is a float that the compiled program takes as an input."""
     if name == "total_steps" or not sweep.is_float(sweep.sweepable(algo, env, total_steps)[name]):
         return False
-    if not name.startswith("env."):
-        return any(path == (GetAttrKey(name),) for path, _ in jax.tree.leaves_with_path(algo))
+    paths = (path for path, _ in jax.tree.leaves_with_path(algo))
+    if not name.startswith("env.") and (GetAttrKey(name),) not in paths:
+        return False
+
+    def at(value: Any) -> Any:
+        own_algo, own_env = sweep.at_point(algo, env, {name: value})
+        return jax.tree.leaves((prepared(own_algo, own_env, total_steps), own_env))
+
     try:
-        jax.eval_shape(lambda value: sweep.at_point(algo, env, {name: value})[1], np.float32(0))
-    except JaxrlError:
+        jax.eval_shape(at, np.float32(0))
+    except (JaxrlError, TypeError):  # Such as a `prepare` that needs the number itself.
         return False
     return True
 

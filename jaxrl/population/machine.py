@@ -55,18 +55,56 @@ def process_memory() -> int:
     return psutil.Process().memory_info().rss
 
 
-def free_memory(cgroup: Path = Path("/sys/fs/cgroup")) -> int:
-    """Return how much more of the host's memory this process can take, within any container."""
-    files = cgroup / "memory.max", cgroup / "memory/memory.limit_in_bytes"  # Versions 2 and 1.
-    limits = [file.read_text().strip() for file in files if file.is_file()]
-    rooms = [int(limit) - process_memory() for limit in limits if limit.isdigit()]
-    return min([psutil.virtual_memory().available, *rooms])
+def free_memory(
+    cgroup: Path = Path("/sys/fs/cgroup"), membership: Path = Path("/proc/self/cgroup")
+) -> int:
+    """Return how much more of the host's memory this process can take.
+
+    A container, Slurm or systemd may set a limit on the process's cgroup, or on any above it.
+    """
+    lines = membership.read_text().splitlines() if membership.is_file() else []
+    groups = [
+        Path(line.split(":", 2)[2].lstrip("/"))
+        for line in lines
+        if "::" in line or "memory" in line.split(":")[1]
+    ]
+    levels = {level for group in (Path(), *groups) for level in (group, *group.parents)}
+    rooms = [psutil.virtual_memory().available]
+    for folder in (root / level for root in (cgroup, cgroup / "memory") for level in levels):
+        # The last name of each kind is that of version 1.
+        if limits := _numbers(folder, "memory.max", "memory.high", "memory.limit_in_bytes"):
+            used = _numbers(folder, "memory.current", "memory.usage_in_bytes")
+            rooms.append(
+                min(limits) - (used[0] - _reclaimable(folder) if used else process_memory())
+            )
+    return min(rooms)
+
+
+def _numbers(folder: Path, *names: str) -> list[int]:
+    texts = ((folder / name).read_text().strip() for name in names if (folder / name).is_file())
+    return [int(text) for text in texts if text.isdigit()]
+
+
+def _reclaimable(folder: Path) -> int:
+    """Return the cached files that a cgroup would drop before it ran out."""
+    lines = (
+        (folder / "memory.stat").read_text().splitlines()
+        if (folder / "memory.stat").is_file()
+        else []
+    )
+    stats = dict(map(str.split, lines))
+    return int(stats.get("total_inactive_file", stats.get("inactive_file", 0)))
 
 
 def accelerator_memory() -> tuple[int, int]:
-    """Return the bytes free and the bytes used on the fullest accelerator."""
-    stats = [device.memory_stats() for device in devices()]
-    return min((s["bytes_limit"] - s["bytes_in_use"], s["bytes_in_use"]) for s in stats)
+    """Return the bytes free and the bytes used on the fullest accelerator.
+
+    One that reports nothing, as with unified memory, is taken to share the host's.
+    """
+    stats = [device.memory_stats() or {} for device in devices()]
+    used = [own.get("bytes_in_use", 0) for own in stats]
+    limits = [own.get("bytes_limit") or free_memory() for own in stats]
+    return min((limit - taken, taken) for limit, taken in zip(limits, used, strict=True))
 
 
 def sharding(devices: Devices, split: bool) -> NamedSharding | None:

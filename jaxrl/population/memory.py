@@ -11,6 +11,7 @@ import numpy as np
 
 from jaxrl.core import trees, values
 from jaxrl.core.errors import JaxrlError
+from jaxrl.core.tracing import KEPT_PROGRAMS
 from jaxrl.core.trees import count_bytes
 from jaxrl.population import machine, programs, sweep
 from jaxrl.population.programs import Programs, Ticket
@@ -19,12 +20,10 @@ from jaxrl.training.loop import Loop
 
 # On a CPU a larger wave is no faster, and only makes checkpoints slower.
 _CPU_WAVE_BYTES = 512e6
-# JAX itself takes about 1 GB. A cap that leaves less than this for agents applies to them alone.
-_LEAST_ROOM = 256e6
-# Compiling, Orbax and the allocator's slack come after the plan is made.
-_RESERVE = 350e6
-# A tile within this size fits in the least room, so a cap leaves its width, and its results, alone.
-_CPU_TILE_BYTES = 64e6
+# Compiling, Orbax and the allocator's slack come after the plan is made. Each further group of a
+# sweep adds a program that stays compiled.
+_RESERVE, _PROGRAM_BYTES = 550e6, 80e6
+_CPU_TILE_BYTES = 64e6  # Of agents' state.
 _UNITS = {"": 1, "k": 1e3, "m": 1e6, "g": 1e9, "t": 1e12}
 
 
@@ -41,18 +40,18 @@ class Plan(NamedTuple):
 class Room(NamedTuple):
     host: float
     accelerator: float | None  # Of each one. None on a CPU.
+    taken: float | None = None  # What counts against `max_memory` already, if that is the limit.
 
     @classmethod
-    def measure(cls, max_memory: int | None) -> "Room":
+    def measure(cls, max_memory: int | None, groups: int) -> "Room":
         """Return what is left for agents. The cap applies to the memory that they live in."""
-
-        def capped(free: float, used: float) -> float:
-            cap = max_memory or math.inf
-            return min(0.9 * free, max(cap - used, min(cap, _LEAST_ROOM)))
-
+        reserve = _RESERVE + _PROGRAM_BYTES * min(groups - 1, KEPT_PROGRAMS)
+        host, cap = 0.9 * (machine.free_memory() - reserve), max_memory or math.inf
         if machine.on_cpu():
-            return cls(capped(machine.free_memory(), machine.process_memory() + _RESERVE), None)
-        return cls(0.9 * machine.free_memory(), capped(*machine.accelerator_memory()))
+            taken = machine.process_memory() + reserve
+            return cls(host, None) if host < cap - taken else cls(cap - taken, None, taken)
+        free, taken = machine.accelerator_memory()
+        return cls(host, 0.9 * free) if 0.9 * free < cap - taken else cls(host, cap - taken, taken)
 
 
 def parse_bytes(size: Any) -> int:
@@ -80,31 +79,47 @@ class Planner:
     # Copies of this host's wave that a checkpoint needs: the first host gathers every host's wave,
     # and Orbax buffers them all again as it writes.
     copies: int
+    scoring: tuple[int, bool]  # The episodes of an evaluation, and whether it is greedy.
 
     def __post_init__(self) -> None:
-        """Raise, without compiling, if the agents plainly cannot fit."""
         self.ticket, self.agents = trees.take(self.tickets, 0), len(self.tickets.index)
-        shapes, self._program = programs.outline(self.loop, self.ticket)
-        self._state, host = count_bytes(shapes), self.room.host
+        shapes, (_, self._program, self._scoring) = programs.outline(
+            self.loop, self.ticket, *self.scoring
+        )
+        self._state = count_bytes(shapes)
         self._on_host = self._state * (self.copies + (self.room.accelerator is None))
+        self.result_bytes = self.agents * count_bytes(jax.eval_shape(self.loop.finish, shapes))
+
+    def check(self, results: int) -> None:
+        """Raise, without compiling, if the agents plainly cannot fit beside all groups' results."""
+        # Results pile up on the host, and joining or saving them makes a copy.
+        self._results, host = (
+            2 * results + count_bytes(jax.tree.map(np.asarray, self.loop.initial_policy)),
+            self.room.host,
+        )
         if self._state > (self.room.accelerator or math.inf):
             raise self._too_large(self._state, self.room.accelerator or 0)
-        if self._on_host > host:
-            raise self._too_large(self._on_host, host)
-        # Results pile up on the host, and joining or saving them makes a copy.
-        self._results = 2 * self.agents * count_bytes(jax.eval_shape(self.loop.finish, shapes))
-        if self._on_host > host - self._results:
-            raise JaxrlError(
-                f"The policies and metrics of {self.agents:,} agents need {_size(self._results)}, "
-                f"and there is room for {_size(host)}. Lower num_seeds, or raise max_memory."
-            )
+        if self._on_host <= host - self._results:
+            return
+        training, scoring = map(_largest_array, (self._program, self._scoring))
+        needed = self._on_host + 2 * max(training, scoring)
+        if self._results < max(needed, _CPU_TILE_BYTES):
+            raise self._too_large(needed, host - self._results, scoring > self._state + training)
+        raise JaxrlError(
+            f"The policies and metrics of {self.agents:,} agents need {show_bytes(self._results)}, "
+            f"and there is room for {show_bytes(host)}. Lower num_seeds, or allow more memory."
+            f"{self._least(needed)}"
+        )
 
     def best_width(self, lanes: int) -> int:
         widest = max(int(_CPU_TILE_BYTES // self._state), 1) if machine.on_cpu() else None
         return tile_width(self.agents, self._program, lanes, widest)
 
-    def plan(self, width: int, episodes: int, greedy: bool) -> Plan:
-        """Return the plan with tiles of `width` if they fit. Narrower ones round differently."""
+    def plan(self, width: int, begun: int) -> Plan:
+        """Return the plan with tiles of `width` if they fit. Narrower ones round differently.
+
+        They divide the width that a resumed group has `begun` with, so that its tiles can be split.
+        """
         host_room = self.room.host - self._results
         most_on_host = host_room // max(self._on_host, 1)  # Agents.
         devices = machine.devices()[: int(min(-(-self.agents // width), most_on_host))]
@@ -115,9 +130,10 @@ class Planner:
             held, room = self._state, self.room.accelerator
         width = int(min(width, room // held, most_on_host))
         while True:
+            width = next(w for w in range(width, 0, -1) if begun % w == 0)
             row = trees.take(self.tickets, np.zeros(width * len(devices), int))
             crowded = machine.is_crowded(-(-self.agents // width))
-            compiled = programs.compile_programs(self.loop, row, devices, crowded, episodes, greedy)
+            compiled = programs.compile_programs(self.loop, row, devices, crowded, *self.scoring)
             scratch = max(compiled.scratch.values())
             tile = width * held + scratch
             if tile <= room:
@@ -136,17 +152,27 @@ class Planner:
         return Plan(compiled, loop, width, devices, workers, depth, self._state)
 
     def _too_large(self, needed: float, room: float, in_evaluation: bool = False) -> JaxrlError:
-        fields = ["eval_episodes"] if in_evaluation else self._weighty_fields()
+        if room < 0 and needed < _CPU_TILE_BYTES:
+            advice = "Lower settings would not help, as JAX itself takes more than is allowed."
+        else:
+            fields = ["eval_episodes"] if in_evaluation else self._weighty_fields()
+            advice = f"Lower {' or '.join(fields)}, or allow more memory."
         return JaxrlError(
-            f"One agent needs {_size(needed)}, and there is room for {_size(room)}. "
-            f"Lower {' or '.join(fields)}, or allow more memory with max_memory."
+            f"One agent needs {show_bytes(needed)}, and there is room for {show_bytes(room)}. "
+            f"{advice}{self._least(needed)}"
         )
+
+    def _least(self, needed: float) -> str:
+        if self.room.taken is None:
+            return ""
+        least = self.room.taken + self._results + needed + _CPU_TILE_BYTES
+        return f" The least max_memory that would do is {10 * math.ceil(least / 1e7)}MB."
 
     def _weighty_fields(self) -> list[str]:
         """Return the settings that save the most when halved."""
 
         def weight(loop: Loop) -> int:
-            state, program = programs.outline(loop, self.ticket)
+            state, (_, program, _) = programs.outline(loop, self.ticket, *self.scoring)
             return count_bytes(state) + _largest_array(program)
 
         weights = {name: weight(loop) for name, loop in self._halved()}
@@ -155,7 +181,7 @@ class Planner:
         return [name for name in ranked if weights[name] < 0.85 * whole] or ranked[:1]
 
     def _halved(self) -> Iterator[tuple[str, Loop]]:
-        loop, limit = self.loop, self.loop.env.max_steps_in_episode
+        loop, limit = self.loop.replace(initial_policy=None), self.loop.env.max_steps_in_episode
         shorter = loop.env.with_params(max_steps_in_episode=max(limit // 2, 1))
         yield "max_steps_in_episode", loop.replace(env=shorter)
         for name, value in sweep.fields(loop.algo).items():
@@ -163,10 +189,10 @@ class Planner:
             if sizes and all(type(size) is int for size in sizes) and max(sizes) > 4:
                 try:
                     half = jax.tree.map(lambda size: max(size // 2, 1), value)
-                    algo = dataclasses.replace(loop.algo, **{name: half})  # type: ignore[type-var]
+                    algo = sweep.at_point(loop.algo, loop.env, {name: half})[0]
                 except JaxrlError:
                     continue
-                yield name, loop.replace(algo=algo, initial_policy=None)
+                yield name, loop.replace(algo=algo, unprepared=None)
 
 
 def _largest_array(program: Any) -> int:
@@ -174,6 +200,6 @@ def _largest_array(program: Any) -> int:
     return max((count_bytes(result) for result in results if hasattr(result, "shape")), default=0)
 
 
-def _size(count: float) -> str:
+def show_bytes(count: float) -> str:
     unit = max((u for u in _UNITS if _UNITS[u] <= count), key=_UNITS.__getitem__, default="")
     return f"{max(count, 0) / _UNITS[unit]:,.1f} {unit.upper()}B"

@@ -30,6 +30,15 @@ class Position:
     def count_finished(self) -> int:
         return sum(len(wave["finished.mean_return"]) for wave in self.finished)
 
+    def retile(self, width: int, agents: int) -> None:
+        """Split the restored tiles of a group of `agents` into narrower ones, with nothing lost."""
+        if self.wave and width != self.width:
+            tiles, done = -(-(agents - self.count_finished) // width), self.wave.pop("blocks_done")
+            split = {n: x.reshape(-1, width, *x.shape[2:]) for n, x in self.wave.items()}
+            split["blocks_done"] = done.repeat(self.width // width)
+            self.wave = trees.take(split, slice(tiles))
+        self.width = width
+
     def pack(self, wave: Arrays) -> Arrays:
         """Return a checkpoint, given the tiles under way."""
         arrays = {
@@ -38,7 +47,13 @@ class Position:
         }
         if self.groups:
             arrays["groups"] = np.frombuffer(storage.to_bytes(self.groups), np.uint8)
-        return arrays | wave | (trees.concatenate(self.finished) if self.finished else {})
+        if wave and self.wave:  # Only the first have any arrays that are newer than the checkpoint.
+            wave = trees.concatenate([{name: wave[name] for name in self.wave}, self.wave])
+        return (
+            arrays
+            | (wave or self.wave)
+            | (trees.concatenate(self.finished) if self.finished else {})
+        )
 
     @classmethod
     def unpack(cls, arrays: Arrays, networks: list[Any]) -> Self:

@@ -1,5 +1,6 @@
 """What a run returns."""
 
+import copy
 import dataclasses
 import functools
 import math
@@ -13,6 +14,7 @@ import numpy as np
 
 from jaxrl.core import trees
 from jaxrl.core.errors import JaxrlError
+from jaxrl.core.files import local_path
 from jaxrl.policies import Policy
 from jaxrl.policies.policy import present, usable
 from jaxrl.policies.storage import storable
@@ -51,7 +53,11 @@ class Result:
     compile_seconds: float
     train_seconds: float
     eval_seconds: float
+    provenance: dict[str, Any]  # The versions that trained it, and hashes of its code.
+    finished: str  # When, in ISO 8601.
     out: Path | None = None
+    loaded: bool = False  # Whether it was read from `out`, and not trained just now.
+    save_error: str = ""  # Why it is not in `out`, if writing failed.
 
     @property
     def steps_per_agent(self) -> Any:
@@ -121,10 +127,26 @@ class Result:
                 self.diverged_at[place],
                 self.solved_return,
                 steps[place][points],
-                {name: curves[place][:, points] for name, curves in self.metrics.items()},
+                self._curves(place, points),
             )
 
         return list(map(at, np.ndindex(shape), self.settings))
+
+    def _curves(self, place: tuple[int, ...], points: slice) -> dict[str, np.ndarray]:
+        curves = copy.copy(self.metrics)  # Those of a damaged file raise when one is asked for.
+        curves.update({name: each[place][:, points] for name, each in curves.items()})
+        return curves
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write a run folder, as `run(out=path)` would have. It must hold no other run."""
+        from jaxrl.population.folder import Folder
+        from jaxrl.population.identity import differences
+
+        with Folder(local_path(path), overwrite=False) as folder:
+            if (stored := folder.record()) and differences(stored, self.provenance | self.config):
+                raise JaxrlError(f"{path} holds another run. Choose another folder.")
+            folder.begin(self.provenance | self.config)
+            folder.save(self)
 
     def plot(self, metric: str = "episode_return", ax: Any = None) -> Any:
         """Return a Matplotlib figure of a metric's IQM and its band, for the best settings."""
@@ -137,11 +159,19 @@ class Result:
         """Write a table with a row for each agent."""
         tidy.write(path, {str(self.out or ""): self.series()})
 
+    @property
+    def date(self) -> str:
+        return self.finished[:16].replace("T", " ")
+
     def __repr__(self) -> str:
-        return (
-            f"Result({self.config['algorithm']} on {self.config['env']}, shape "
-            f"{self.returns.shape}, {span(self.steps_per_agent)} steps each)"
-        )
+        notes = [
+            f"{self.config.get('algorithm')} on {self.config.get('env')}",
+            f"shape {self.returns.shape}",
+            f"{span(self.steps_per_agent)} steps each",
+            *self.config.get("images", []),
+            *([f"loaded from {self.out}, trained {self.date}"] if self.loaded else []),
+        ]
+        return f"Result({', '.join(notes)})"
 
 
 def span(counts: Any) -> str:

@@ -12,10 +12,10 @@ import numpy as np
 
 from jaxrl.core import values
 from jaxrl.core.errors import JaxrlError, unknown
+from jaxrl.core.fingerprints import data_digest
 from jaxrl.core.protocols import Environment
-from jaxrl.core.settings import Settings, fields_of
-from jaxrl.core.tracing import data_digest
-from jaxrl.training.loop import Loop
+from jaxrl.core.settings import Default, Settings, fields_of
+from jaxrl.training.loop import Loop, prepared
 
 MAX_SWEEP_POINTS = 100_000
 
@@ -38,16 +38,11 @@ class Sweep:
         def checked(name: str, value: Any) -> Any:
             if name not in current:
                 raise unknown("name to sweep", name, current)
-            if name in getattr(algo, "ignored_fields", ()):
-                raise JaxrlError(
-                    f"{name} has no effect beside a finished optimizer. Pass its maker instead, "
-                    "such as optax.rmsprop."
-                )
-            if isinstance(algo, Settings) and name in vars(algo):
+            if isinstance(algo, Settings) and name in fields(algo):
                 value = fields_of(type(algo))[name].check(name, value)
             if is_float(current[name]):
                 return values.scalar(name, value)
-            if type(current[name]) is int:
+            if type(current[name]) in (int, Default):
                 return values.whole(name, value, -math.inf)
             return values.flag(name, value) if type(current[name]) is bool else value
 
@@ -116,15 +111,21 @@ def env_part(point: Mapping[str, Any]) -> dict[str, Any]:
 def at_point(algo: Any, env: Environment, point: Mapping[str, Any]) -> tuple[Any, Environment]:
     """Return the algorithm and the environment at one point of a sweep. Floats may be traced."""
     of_algo = {name: value for name, value in point.items() if name in fields(algo)}
+    replace = Settings.replace if isinstance(algo, Settings) else dataclasses.replace
     return (
-        dataclasses.replace(algo, **of_algo) if of_algo else algo,
+        replace(algo, **of_algo) if of_algo else algo,
         env.with_params(**of_env) if (of_env := env_part(point)) else env,
     )
 
 
 def apply(loop: Loop, point: Mapping[str, Any]) -> Loop:
-    algo, env = at_point(loop.algo, loop.env, point)
-    return loop.replace(algo=algo, env=env)
+    """Return the loop that `train` would make at a point, whose floats may be traced."""
+    if loop.unprepared is None:
+        algo, env = at_point(loop.algo, loop.env, point)
+    else:
+        algo, env = at_point(loop.unprepared, loop.env, point)
+        algo = prepared(algo, env, loop.asked_steps)
+    return loop.replace(algo=algo, env=env, unprepared=None)
 
 
 def distinct(points: list[Point]) -> list[Point]:

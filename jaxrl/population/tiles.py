@@ -70,6 +70,17 @@ def join_rows(rows: list[T], agents: int) -> T:
     return trees.take(trees.concatenate(list(map(trees.to_host, rows))), slice(agents))
 
 
+def in_this_context(function: Callable[..., T]) -> Callable[..., T]:
+    """Return `function` for another thread, where this one's JAX settings would not hold."""
+    x64, device = (jax.config.values[name] for name in ("jax_enable_x64", "jax_default_device"))
+
+    def call(*args: Any) -> T:
+        with jax.enable_x64(x64), jax.default_device(device):
+            return function(*args)
+
+    return call
+
+
 def in_threads(function: Callable[[Any], T], items: Sequence[Any], workers: int) -> list[T]:
     """Return `function(item)` for each item, in order."""
 
@@ -79,7 +90,7 @@ def in_threads(function: Callable[[Any], T], items: Sequence[Any], workers: int)
     if min(workers, len(items)) < 2:
         return list(map(call, items))
     with ThreadPoolExecutor(workers) as pool:
-        return list(pool.map(call, items))
+        return list(pool.map(in_this_context(call), items))
 
 
 def _divide_up(a: int, b: int) -> int:

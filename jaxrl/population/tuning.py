@@ -10,11 +10,13 @@ import numpy as np
 
 from jaxrl.core.errors import JaxrlError
 from jaxrl.core.protocols import Algorithm, Environment
+from jaxrl.core.settings import Default
 from jaxrl.policies import TablePolicy
-from jaxrl.population.folder import CONFIG, Folder, folder_path
+from jaxrl.population.folder import Folder, folder_path, set_aside
 from jaxrl.population.hosts import Hosts
 from jaxrl.population.result import Result
 from jaxrl.population.runner import check, run
+from jaxrl.population.stored import CONFIG
 from jaxrl.population.sweep import Point, SweepLike, at_point, distinct
 from jaxrl.report import stats
 
@@ -74,7 +76,7 @@ def tune(
     total_steps: int,
     sweep: SweepLike,
     *,
-    num_seeds: int = 16,
+    num_seeds: int = Default(16),
     seed: int = 0,
     out: str | os.PathLike[str] | None = None,
     **options: Any,
@@ -90,34 +92,46 @@ def tune(
         whole = check(
             algo, env, total_steps, num_seeds=num_seeds, seed=seed, sweep=sweep, **options
         )
+        # What follows from a default counts as one, so that old trials outlast a change to it.
+        as_steps, as_seeds = (
+            Default if isinstance(n, Default) else int for n in (total_steps, num_seeds)
+        )
         total_steps, num_seeds = whole.config["total_steps"], whole.config["num_seeds"]
         points, seed = distinct(whole.sweep.points), whole.config["seed"]
         if len(points) < 2 or "total_steps" in points[0]:
             raise JaxrlError("Tuning needs two settings or more, all with the same total_steps.")
         if isinstance(whole.policy, TablePolicy):
             raise JaxrlError("Tuning ranks by return, which a prediction method cannot change.")
+        if whole.groups[0].tickets.start is not None:
+            raise JaxrlError("Each trial has seeds of its own, so tuning takes one initial_policy.")
         if folder and hosts.index == 0:
-            _prepare(folder, whole.overwrite)
+            _prepare(folder, whole.overwrite, whole.config["digests"].get("initial_policy"))
     options["overwrite"] = False  # Old trials are gone already.
     grid_steps = whole.steps * len(points) // len(whole.sweep.points)
     iteration = max(group.loop.schedule.steps_per_iteration for group in whole.groups)
+    warm_up = max(getattr(group.loop.algo, "learning_starts", 0) for group in whole.groups)
     shortest, results = min(_LEAST_ITERATIONS * iteration, total_steps), list[Result]()
 
-    def trial(name: str, algo: Any, env: Environment, steps: int, **more: Any) -> Result:
+    def trial(
+        name: str, algo: Any, env: Environment, steps: int, seeds: int, **more: Any
+    ) -> Result:
         own_seed, own_out = (seed + len(results)) % 2**32, folder and folder / name
-        return run(algo, env, steps, seed=own_seed, out=own_out, **more, **options)
+        more |= dict(num_seeds=as_seeds(seeds), seed=own_seed, out=own_out)
+        return run(algo, env, as_steps(steps), **more, **options)
 
     for number, rung in enumerate(plan_rungs(len(points), num_seeds), 1):
         steps = max(int(total_steps * rung.share_of_steps), shortest)
-        chosen = dict(num_seeds=rung.num_seeds, sweep=points[: rung.settings])
-        results.append(trial(f"rung-{number}", algo, env, steps, **chosen))
+        if warm_up and steps < warm_up + iteration:  # It would end before it had learned anything.
+            steps = min(2 * (warm_up + iteration), total_steps)
+        chosen = points[: rung.settings]
+        results.append(trial(f"rung-{number}", algo, env, steps, rung.num_seeds, sweep=chosen))
         points = [points[place] for place in best_first(results[-1])]
     algo, env = at_point(algo, env, points[0])
-    fresh = trial("best", algo, env, total_steps, num_seeds=num_seeds)
+    fresh = trial("best", algo, env, total_steps, num_seeds)
     return Tuned(points[0], algo, env, fresh, results, grid_steps)
 
 
-def _prepare(folder: Path, overwrite: bool) -> None:
+def _prepare(folder: Path, overwrite: bool, start: str | None) -> None:
     """Old trials go all at once, so that a stopped search never holds a mixture."""
     if (folder / CONFIG).exists():
         raise JaxrlError(
@@ -128,7 +142,8 @@ def _prepare(folder: Path, overwrite: bool) -> None:
     if (folder / "best" / CONFIG).exists():
         (folder / BEST_CONFIG).unlink(missing_ok=True)
     for trial in (*folder.glob("rung-*"), folder / "best"):
-        Folder.discard(trial)
+        Folder.discard(trial, start)
+    set_aside(folder, folder.glob("*"), start)
 
 
 def best_first(result: Result) -> np.ndarray:

@@ -4,6 +4,7 @@ import jax
 import numpy as np
 
 from jaxrl.core import trees
+from jaxrl.core.errors import JaxrlError
 from jaxrl.population import machine
 from jaxrl.population.checkpoints import Arrays
 from jaxrl.population.interrupts import StopRequest
@@ -84,7 +85,20 @@ class Wave:
         like, width = self.plan.programs.start.out_info, self.plan.width
         self.done[:] = arrays["blocks_done"][rows[:, ::width] // width]
         flat = {n: x.reshape(-1, *x.shape[2:]) for n, x in arrays.items() if n != "blocks_done"}
-        states, split = filled("states", like, flat), machine.sharding(self.plan.devices, True)
+        states = filled("states", like, self._completed(flat))
+        split = machine.sharding(self.plan.devices, True)
         for row in rows:
             placed = jax.device_put(trees.take(states, row), split, may_alias=False)
             self.states.append(trees.with_keys(placed, like))
+
+    def _completed(self, stored: Arrays) -> Arrays:
+        """Return restored arrays, with any that a later version added as they are at the start."""
+        like = jax.eval_shape(trees.key_data, self.plan.programs.start.out_info)
+        wanted = {name: x.shape[1:] for name, x in named("states", like).items()}
+        if unfit := [name for name, x in stored.items() if wanted.get(name) != x.shape[1:]]:
+            raise JaxrlError(f"The checkpoint does not fit this code, at {unfit[0]}. It is kept.")
+        if wanted.keys() == stored.keys():
+            return stored
+        started = in_threads(self._start, self.tickets, self.plan.workers)
+        fresh = named("states", join_rows(started, self.agents))
+        return fresh | trees.take(stored, slice(self.agents))

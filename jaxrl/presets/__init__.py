@@ -1,11 +1,14 @@
 """Settings tuned for one algorithm on one environment. Each TOML file here is an algorithm."""
 
+import math
 import tomllib
 from importlib import resources
 from typing import Any, NamedTuple
 
 from jaxrl.algorithms import ALGORITHMS
 from jaxrl.core.errors import JaxrlError, match
+from jaxrl.core.settings import Default
+from jaxrl.envs.maze import Maze
 
 
 class Preset(NamedTuple):
@@ -20,20 +23,41 @@ def presets_of(algorithm: str) -> dict[str, dict[str, Any]]:
     return tomllib.loads(file.read_text("utf-8")) if file.is_file() else {}
 
 
-def preset(algorithm: str, env: str) -> Preset:
-    """Return the tuned algorithm and its budget.
+def preset_settings(algorithm: str, env: Any) -> dict[str, Any]:
+    """Return the preset for an id or an environment as plain settings, or none."""
+    settings = presets_of(algorithm).get(getattr(env, "name", env), {})
+    if settings:
+        growth = _growth(env) if isinstance(env, Maze) else 1
+        settings["total_steps"] = Default(settings["total_steps"] * growth)
+    return settings
+
+
+def _growth(maze: Maze) -> int:
+    """Return how many times Silver's maze's budget another needs.
+
+    Values spread from the goal a step at a time, and each step takes a visit to every cell.
+    """
+    work, silvers = (m.mdp.num_states * -(m.best_return or 0) for m in (maze, Maze.build()))
+    return math.ceil(work / silvers)
+
+
+def preset(algorithm: str, env: Any) -> Preset:
+    """Return the tuned algorithm and its budget, for an id or an environment.
+
+    Given a maze itself, the budget grows with it.
 
     >>> type(preset("ppo", "CartPole-v1").algo).__name__
     'PPO'
     """
     algorithm = match("algorithm", algorithm, ALGORITHMS)
-    presets, env = presets_of(algorithm), getattr(env, "name", env)
+    presets, name = presets_of(algorithm), getattr(env, "name", env)
     try:
-        settings = presets[match("environment", env, presets)]
+        name = match("environment", name, presets)
     except JaxrlError:
         known = ", ".join(presets) or "nothing"
         raise JaxrlError(
-            f"{algorithm} has no preset for {env!r}. It has them for {known}."
+            f"{algorithm} has no preset for {name!r}. It has them for {known}."
         ) from None
+    settings = preset_settings(algorithm, name if isinstance(env, str) else env)
     run = {name: settings.pop(name) for name in Preset._fields if name in settings}
-    return Preset(ALGORITHMS[algorithm](**settings), **run)
+    return Preset(ALGORITHMS[algorithm].with_defaults(settings), **run)

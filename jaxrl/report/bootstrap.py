@@ -9,14 +9,17 @@ import numpy as np
 from jaxrl.core import values
 
 RESAMPLES = 4000
-MIN_SEEDS = 4  # Fewer give no interval.
+MIN_SEEDS = 6  # With fewer, not even the lowest and highest scores make a 95% interval.
 # A larger sample is thinned to this many quantiles, and its resamples are scaled to match.
 _MAX_SEEDS = 1024
 _CHUNK = 1024  # Rows whose resamples are held at once.
 
 
 class Estimate(NamedTuple):
-    """A statistic and its confidence interval, whose ends are NaN if there are too few seeds."""
+    """A statistic and its confidence interval, whose ends are NaN if there is none.
+
+    That is so if the seeds are too few, or if their scores are so alike that it has no width.
+    """
 
     value: Any
     low: Any
@@ -47,6 +50,13 @@ def percentiles(draws: np.ndarray, tail: float) -> np.ndarray:
         return np.full((2, *draws.shape[:-1]), np.nan)
     cut = int(tail * RESAMPLES)
     return np.moveaxis(np.sort(draws)[..., [cut, -1 - cut]], -1, 0)
+
+
+def honest(estimate: Estimate) -> Estimate:
+    """Return no interval in place of one without width. Equal scores prove no certainty."""
+    value, low, high = estimate
+    is_point = np.isfinite(low) & np.isclose(low, high, rtol=1e-12, atol=0)
+    return Estimate(value, *np.where(is_point, np.nan, [low, high]))
 
 
 def chunks(rows: np.ndarray) -> list[np.ndarray]:

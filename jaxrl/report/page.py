@@ -12,7 +12,7 @@ import numpy as np
 from jaxrl.report import charts, grid_pictures, stats
 from jaxrl.report.figure import Figure
 from jaxrl.report.grid_maps import GridMap
-from jaxrl.report.rankings import Table, ranked_table
+from jaxrl.report.rankings import Table, budgets_differ, ranked_table
 from jaxrl.report.series import Series, interval, number
 
 SIGNATURE = b'<!doctype html>\n<html lang="en" data-generator="jaxrl">'
@@ -70,7 +70,13 @@ def render(runs: Sequence[Run]) -> str:
 def _overview(runs: Sequence[Run]) -> Block:
     estimates = (stats.iqm_interval(run.best.returns) for run in runs)
     rows = [
-        [run.task, run.best.label, f"{len(run.best.returns):,}", number(own.value), interval(own)]
+        [
+            run.task,
+            run.best.label,
+            f"{len(run.best.returns):,}",
+            number(own.value),
+            interval(own, len(run.best.returns)),
+        ]
         for run, own in zip(runs, estimates, strict=True)
     ]
     note = "Returns on different tasks are not ranked against each other."
@@ -119,9 +125,11 @@ def _head_to_head(methods: dict[str, list[np.ndarray]], score: str) -> Iterator[
     (first, ours), *others = methods.items()
     if any(np.isfinite(task).any() for tasks in methods.values() for task in tasks):
         yield Block("Performance profiles", figures=[charts.profiles(methods, score)])
+    seeds = min(len(task) for tasks in methods.values() for task in tasks)
     chances = [(name, stats.probability_of_improvement(ours, theirs)) for name, theirs in others]
     rows = [
-        [name, f"{chance.value:.2f}", interval(chance, "{:.2f}".format)] for name, chance in chances
+        [name, f"{chance.value:.2f}", interval(chance, seeds, "{:.2f}".format)]
+        for name, chance in chances
     ]
     note = f"The chance that an agent of the first ({first}) beats one of another. Ties count half."
     yield Block("Probability of improvement", note, Table(["Over", "Chance", "95% interval"], rows))
@@ -143,10 +151,23 @@ def _across(by_env: dict[str, list[Run]]) -> Iterator[Block]:
     tasks = {m: [own[env] for env in envs] for m, own in scores.items() if own.keys() >= {*envs}}
     totals = {method: stats.aggregate_iqm(own) for method, own in tasks.items()}
     order = sorted(totals, key=lambda method: -totals[method].value)
-    rows = [[method, number(totals[method].value), interval(totals[method])] for method in order]
+    rows = [
+        [
+            method,
+            number(totals[method].value),
+            interval(totals[method], min(map(len, tasks[method]))),
+        ]
+        for method in order
+    ]
     note = (
         f"On {', '.join(envs)}. On each, returns are scaled so that its worst agent in this report "
         "scores 0 and its best 1. Seeds are resampled within each environment."
+    )
+    unequal = [env for env in envs if budgets_differ([run.best for run in by_env[env]])]
+    note += (
+        f" Budgets differ on {', '.join(unequal)}, which favours the longer runs."
+        if unequal
+        else ""
     )
     yield Block("Aggregate IQM", note, Table(["Method", "IQM", "95% interval"], rows))
     yield from _head_to_head({m: tasks[m] for m in order[: charts.MAX_LINES]}, "Scaled return")

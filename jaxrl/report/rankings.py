@@ -25,7 +25,7 @@ def ranked_table(series: Sequence[Series], ranking: stats.Ranking, most: int) ->
         "Solved": any(each.solved_return is not None for each in series),
         "Diverged": any(np.isnan(each.returns).any() for each in series),
     }
-    rows = []
+    rows, is_fair = [], not _unlike(series)
     for rank, place in enumerate(ranking.order[:most], 1):
         each, estimate = series[place], stats.Estimate(*(x[place] for x in ranking.estimate))
         facts = {
@@ -36,10 +36,10 @@ def ranked_table(series: Sequence[Series], ranking: stats.Ranking, most: int) ->
         }
         rows.append(
             [
-                f"{rank}{'*' * int(ranking.leaders[place])}",
+                f"{rank}*" if ranking.leaders[place] and is_fair else f"{rank}",
                 *(list(map(show, each.point.values())) or [each.label]),
                 number(estimate.value),
-                interval(estimate),
+                interval(estimate, len(each.returns)),
                 *(facts[name] for name in facts if varies[name]),
             ]
         )
@@ -53,6 +53,8 @@ def verdict(series: Sequence[Series], ranking: stats.Ranking) -> str:
     leaders, top = int(ranking.leaders.sum()), series[ranking.order[0]]
     if ranking.estimate.value[ranking.order[0]] == -np.inf:
         return "More than a quarter of the agents diverged in every one, so none can be ranked."
+    if difference := _unlike(series):
+        return f"These differ in {difference}, so their order does not show which method is better."
     if len(top.returns) < stats.MIN_SEEDS:
         return f"With fewer than {stats.MIN_SEEDS} seeds, the leaders cannot be told apart."
     sure = "at 95% confidence"
@@ -61,3 +63,18 @@ def verdict(series: Sequence[Series], ranking: stats.Ranking) -> str:
     if leaders > 1:
         return f"The {leaders:,} leaders, marked *, cannot be told apart {sure}."
     return f"The first, {top.label}, is ahead of every other {sure}."
+
+
+def budgets_differ(series: Sequence[Series]) -> bool:
+    """Return whether they do by more than the rounding to whole iterations usually makes them."""
+    steps = [each.steps[-1] for each in series]
+    return max(steps) > 1.1 * min(steps)
+
+
+def _unlike(series: Sequence[Series]) -> str:
+    """Return what keeps some series from being compared, if anything does."""
+    for name in series[0].point:
+        is_of_task = name.startswith("env.") and name != "env.frame_stack"
+        if is_of_task and len({show(each.point[name]) for each in series}) > 1:
+            return f"their task ({name})"
+    return "their budgets" if budgets_differ(series) and not series[0].point else ""

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxrl.report.stats import Estimate
+from jaxrl.report.stats import MIN_SEEDS, Estimate
 
 
 class Series(NamedTuple):
@@ -43,9 +43,9 @@ def number(value: float) -> str:
     return f"{value:,.0f}" if 1e3 <= abs(value) < 1e9 else f"{value + 0:.4g}"
 
 
-def interval(estimate: Estimate, show: Callable[[float], str] = number) -> str:
+def interval(estimate: Estimate, seeds: int, show: Callable[[float], str] = number) -> str:
     if np.isnan(estimate.low):
-        return "too few seeds"
+        return "too few seeds" if seeds < MIN_SEEDS else "scores tie"
     if estimate.high == -np.inf:
         return ""
     return f"{show(estimate.low)} to {show(estimate.high)}"

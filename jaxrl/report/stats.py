@@ -1,12 +1,15 @@
 """The statistics that Agarwal et al. (2021) recommend for comparing agents.
 
-Scores have seeds on their last axis. A NaN is an agent that diverged, and counts as worse than any
+Scores have seeds on their last axis, in any container: rows may be a dict's values, a data frame's
+columns or results.
+
+A NaN is an agent that diverged, and counts as worse than any
 other: leaving it out would flatter unstable settings. Intervals are percentile bootstraps, with a
 fixed seed, so the same scores always give the same interval.
 """
 
 import math
-from collections.abc import Sequence, Sized
+from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -24,7 +27,7 @@ class Ranking(NamedTuple):
     leaders: np.ndarray  # Whether each may be the best, as far as these seeds can tell.
 
 
-def iqm(scores: ArrayLike) -> Any:
+def iqm(scores: Any) -> Any:
     """Return the interquartile mean: the mean without the lowest and highest quarters of seeds.
 
     >>> float(iqm([0, 1, 2, 3, 4, 5, 6, 1000]))
@@ -33,7 +36,7 @@ def iqm(scores: ArrayLike) -> Any:
     return bootstrap.middle_mean(_ordered(scores))
 
 
-def iqm_interval(scores: ArrayLike, confidence: float = 0.95) -> Estimate:
+def iqm_interval(scores: Any, confidence: float = 0.95) -> Estimate:
     """Return the IQM with its interval, for each row of seeds."""
     ordered = _ordered(scores)
     rows = ordered.reshape(-1, ordered.shape[-1])
@@ -43,10 +46,11 @@ def iqm_interval(scores: ArrayLike, confidence: float = 0.95) -> Estimate:
         bootstrap.percentiles(bootstrap.resampled_iqms(chunk, weights), tail)
         for chunk in bootstrap.chunks(rows)
     ]
-    return Estimate(iqm(ordered), *np.concatenate(ends, 1).reshape(2, *ordered.shape[:-1]))
+    low, high = np.concatenate(ends, 1).reshape(2, *ordered.shape[:-1])
+    return bootstrap.honest(Estimate(iqm(ordered), low, high))
 
 
-def aggregate_iqm(tasks: Sequence[ArrayLike], confidence: float = 0.95) -> Estimate:
+def aggregate_iqm(tasks: Any, confidence: float = 0.95) -> Estimate:
     """Return the IQM of normalised scores over tasks, each of which counts equally.
 
     Seeds are resampled within each task, and their number may differ from task to task. So
@@ -61,7 +65,7 @@ def aggregate_iqm(tasks: Sequence[ArrayLike], confidence: float = 0.95) -> Estim
         kept = np.where(weights > 1e-9, np.take_along_axis(scores, order, -1), 0)
         return (weights * kept).sum(-1)
 
-    return bootstrap.stratified(pooled, _tasks(tasks), confidence)
+    return bootstrap.honest(bootstrap.stratified(pooled, _tasks(tasks), confidence))
 
 
 def probability_of_improvement(x: Any, y: Any, confidence: float = 0.95) -> Estimate:
@@ -74,6 +78,10 @@ def probability_of_improvement(x: Any, y: Any, confidence: float = 0.95) -> Esti
     """
     from scipy.stats import rankdata
 
+    if _is_by_task(x) and _is_by_task(y):
+        if set(x.keys()) != set(y.keys()):
+            raise JaxrlError(f"Both sides need the same tasks, not {list(x)} and {list(y)}.")
+        y = [y[task] for task in x]
     xs, ys = _tasks(x), _tasks(y)
     if len(xs) != len(ys):
         raise JaxrlError(f"Both sides need the same tasks. They have {len(xs)} and {len(ys)}.")
@@ -90,7 +98,8 @@ def probability_of_improvement(x: Any, y: Any, confidence: float = 0.95) -> Esti
     # A clean sweep is one in every resample too. Independent pairs of agents bound it instead.
     pairs = sum(map(min, map(len, xs), map(len, ys)))
     sure = ((1 - confidence) / 2) ** (1 / pairs)
-    return Estimate(value, sure if low == 1 else low, 1 - sure if high == 0 else high)
+    low, high = sure if low == 1 else low, 1 - sure if high == 0 else high
+    return bootstrap.honest(Estimate(value, low, high))
 
 
 def performance_profile(scores: Any, thresholds: ArrayLike, confidence: float = 0.95) -> Estimate:
@@ -118,7 +127,7 @@ def performance_profile(scores: Any, thresholds: ArrayLike, confidence: float = 
     return Estimate(share, np.minimum(low, share), np.maximum(high, share))
 
 
-def rank(settings: Sequence[ArrayLike] | np.ndarray, confidence: float = 0.95) -> Ranking:
+def rank(settings: Any, confidence: float = 0.95) -> Ranking:
     """Return settings ranked by IQM, given a row of seeds for each.
 
     One leaves the leaders if the top one beats it by a one-sided test, with the error rate shared
@@ -142,12 +151,12 @@ def rank(settings: Sequence[ArrayLike] | np.ndarray, confidence: float = 0.95) -
             ends[:, chunk] = bootstrap.percentiles(draws, bootstrap.tail_share(confidence, size))
             leaders[chunk] = ~((draws >= top).mean(-1) < tail)
     leaders[order[0]] = True
-    return Ranking(order, Estimate(value, *ends), leaders)
+    return Ranking(order, bootstrap.honest(Estimate(value, *ends)), leaders)
 
 
-def _ordered(scores: ArrayLike) -> np.ndarray:
+def _ordered(scores: Any) -> np.ndarray:
     try:
-        scores = np.asarray(scores, float)
+        scores = np.asarray(_unpacked(scores), float)
     except (TypeError, ValueError):
         raise JaxrlError("Scores must be one array of numbers, such as result.returns.") from None
     if scores.ndim == 0 or scores.size == 0:
@@ -155,8 +164,25 @@ def _ordered(scores: ArrayLike) -> np.ndarray:
     return np.sort(np.where(np.isnan(scores), -np.inf, scores))
 
 
+def _unpacked(scores: Any) -> Any:
+    """Return scores as an array or as nested lists. A table's columns count as a dict's values."""
+    scores = getattr(scores, "returns", scores)  # Of a result.
+    if isinstance(scores, Mapping) or hasattr(scores, "columns"):
+        scores = [scores[name] for name in getattr(scores, "columns", scores)]
+    if hasattr(scores, "__array__") and np.asarray(scores).dtype != object:
+        return np.asarray(scores)
+    is_container = isinstance(scores, Iterable) and not isinstance(scores, str)
+    return [x if isinstance(x, float) else _unpacked(x) for x in scores] if is_container else scores
+
+
+def _is_by_task(scores: Any) -> bool:
+    is_named = isinstance(scores, Mapping) or hasattr(scores, "columns")
+    return is_named and all(np.ndim(scores[name]) for name in scores)
+
+
 def _tasks(scores: Any) -> list[np.ndarray]:
-    nested = isinstance(scores, Sized) and len(scores) and np.ndim(scores[0])  # type: ignore[index]
+    scores = _unpacked(scores)
+    nested = (isinstance(scores, list) or np.ndim(scores)) and len(scores) and np.ndim(scores[0])
     rows = [_ordered(row) for row in (scores if nested else [scores])]
     if any(row.ndim > 1 for row in rows):
         raise JaxrlError(

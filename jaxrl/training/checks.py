@@ -4,11 +4,13 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
-from jaxrl.core import values
+from jaxrl.core import trees, values
 from jaxrl.core.errors import JaxrlError
 from jaxrl.core.protocols import Environment
 from jaxrl.core.settings import Settings, fields_of
+from jaxrl.core.spaces import Box, Spec, describe_space
 from jaxrl.networks import Network
 from jaxrl.policies import Policy
 
@@ -25,6 +27,11 @@ def check_algorithm(algo: Any) -> None:
         )
     if jax.tree_util.all_leaves([algo]):
         raise JaxrlError(f"{type(algo).__name__} must be a pytree, such as a flax.struct class.")
+    for path, _ in jax.tree.leaves_with_path(algo):
+        if (name := getattr(path[0], "name", None)) in _MEMBERS:
+            raise JaxrlError(
+                f"{name} fixes a shape. Declare it with struct.field(pytree_node=False)."
+            )
     for name, field in fields_of(type(algo)).items() if isinstance(algo, Settings) else ():
         if field.type is float:
             values.scalar(name, getattr(algo, name))
@@ -52,6 +59,30 @@ def check_initial_policy(algo: Any, policy: Any) -> None:
         raise JaxrlError(f"{type(algo).__name__} has no `adopt`, so it cannot start from a policy.")
 
 
+def check_fits(what: str, policy: Spec, env: Environment) -> Any:
+    """Raise unless a policy has a task's spaces. Return whether bounds that are traced agree."""
+    theirs = env.spec
+    for name in ("observation_space", "action_space"):
+        ours, wanted = (describe_space(getattr(spec, name)) for spec in (policy, theirs))
+        if ours != wanted:
+            raise JaxrlError(f"{what}'s {name} is {ours}, but {env.name}'s is {wanted}.")
+    if policy.masked != theirs.masked:
+        masked, plain = (what, env.name) if policy.masked else (env.name, what)
+        raise JaxrlError(f"{masked}'s observations have an action mask, but not {plain}'s.")
+    if not isinstance(space := policy.action_space, Box):
+        return True
+    bounds = [(space.low, space.high), tuple(jax.tree.leaves(theirs.action_space))]
+    xp = jnp if trees.is_traced(bounds) else np
+    (low, high), (their_low, their_high) = bounds
+    agree = xp.allclose(low, their_low, atol=0) & xp.allclose(high, their_high, atol=0)
+    if xp is np and not agree:
+        raise JaxrlError(
+            f"{what}'s actions lie between {np.squeeze(low)} and {np.squeeze(high)}, but "
+            f"{env.name}'s between {np.squeeze(their_low)} and {np.squeeze(their_high)}."
+        )
+    return agree
+
+
 def check_same_kind(given: Any, wanted: Any) -> None:
     """Raise unless an initial policy is built like the one that the algorithm would start with."""
     theirs, ours = _outline(given), _outline(wanted)
@@ -65,14 +96,11 @@ def check_same_kind(given: Any, wanted: Any) -> None:
 
 def _outline(policy: Any) -> dict[str, Any]:
     outline = {"class": type(policy).__name__}
-    outline |= {
-        name: str(getattr(policy.spec, name)) for name in ("observation_space", "action_space")
-    }
     for field, network in vars(policy).items():
         if isinstance(network, Network):
             outline |= {
                 n: getattr(network, n)
-                for n in ("hidden_sizes", "activation", "dueling", "layer_norm")
+                for n in ("hidden_sizes", "activation", "dueling", "layer_norm", "image_layout")
             }
             outline["network"] = values.describe(network.torso)
             outline[field] = "present"

@@ -9,6 +9,7 @@ import numpy as np
 from flax import struct
 from jax import Array
 
+from jaxrl import ops
 from jaxrl.core import trees, values
 from jaxrl.core.errors import JaxrlError
 from jaxrl.core.protocols import Algorithm, Clock, Environment, Metrics, Transition
@@ -63,7 +64,7 @@ class _Recorder(struct.PyTreeNode):
         state = self.algo.init(key, spec)
         shapes = (), (), jnp.shape(self.measure(self.algo.policy(state)))
         blanks = (jnp.full((self.episodes, *shape), jnp.nan, jnp.float32) for shape in shapes)
-        return state, EpisodeRecord(*blanks), jnp.int32(0), jnp.zeros(2, jnp.float32)
+        return state, EpisodeRecord(*blanks), jnp.int32(0), jnp.zeros((2, 2), jnp.float32)
 
     def noise(self, key: Array, spec: Spec, iterations: int) -> Any:
         return algorithm_noise(self.algo, key, spec, iterations)
@@ -82,8 +83,8 @@ class _Recorder(struct.PyTreeNode):
 
         def note(carry: Any, step: Transition) -> tuple[Any, None]:
             record, number, so_far = carry
-            so_far += jnp.stack([step.reward, 1.0])
-            row, entries = jnp.where(step.ended, number, self.episodes), (*so_far, measured)
+            so_far = jnp.stack(ops.add_exactly(so_far[0], jnp.stack([step.reward, 1.0]), so_far[1]))
+            row, entries = jnp.where(step.ended, number, self.episodes), (*so_far[0], measured)
             record = jax.tree.map(
                 lambda x, v: x.at[row].set(v, mode="drop"), record, EpisodeRecord(*entries)
             )

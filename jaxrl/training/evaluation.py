@@ -11,13 +11,13 @@ from jax import Array
 from jaxrl.core import trees, values
 from jaxrl.core.errors import JaxrlError
 from jaxrl.core.protocols import Environment, Outcome
+from jaxrl.core.spaces import NO_TIME_LIMIT
 from jaxrl.core.tracing import jit_recent, usual_rules
 from jaxrl.policies import Policy, TablePolicy
 from jaxrl.training import checks, rollout
 
 MAX_EPISODES = 10_000_000
-# A time limit this long stands for none at all. Episodes are then scored on their first steps.
-NO_TIME_LIMIT, ENDLESS_STEPS = 100_000_000, 100_000
+ENDLESS_STEPS = 100_000  # Without a time limit, episodes are scored on this many steps.
 
 
 class Evaluation(NamedTuple):
@@ -66,6 +66,11 @@ def play(
     return *trees.concatenate([trees.to_host(first[:2]), later]), outcomes.reward[:steps]
 
 
+def fresh_key(seed: Any, index: Any) -> Array:
+    """Return a key for episodes that no run's training or evaluation has played."""
+    return jax.random.split(jax.random.fold_in(jax.random.key(seed), index), 3)[2]
+
+
 def _checked(policy: Any, env: Environment, key: Array, greedy: bool | None) -> tuple[Policy, bool]:
     checks.check_environment(env)
     values.key(key)
@@ -73,11 +78,8 @@ def _checked(policy: Any, env: Environment, key: Array, greedy: bool | None) -> 
         policy = TablePolicy.create(policy, env.spec)
     if not isinstance(policy, Policy):
         raise JaxrlError(f"Expected a Policy such as trained.policy, not {type(policy).__name__}.")
-    for space in ("observation_space", "action_space"):
-        ours, theirs = getattr(policy.spec, space), getattr(env.spec, space)
-        if str(ours) != str(theirs):
-            raise JaxrlError(f"The policy's {space} is {ours}, but {env.name}'s is {theirs}.")
     policy.check_single()
+    checks.check_fits("The policy", policy.spec, env)
     return policy, values.flag("greedy", policy.greedy_by_default if greedy is None else greedy)
 
 
@@ -88,8 +90,7 @@ def _step(
     action, memory = policy.step(episodes.memory, episodes.obs, None if greedy else action_key)
     noise = env.noise(env_key, episodes.returns.shape)
     env_state, outcome = jax.vmap(env.step)(episodes.env_state, action, noise)
-    returns = episodes.returns + outcome.reward
-    return rollout.Episodes(env_state, outcome.obs, memory, returns, episodes.lengths + 1), outcome
+    return episodes.after(env_state, outcome, memory), outcome
 
 
 @functools.partial(jit_recent, static_argnums=(3, 4))
@@ -106,4 +107,6 @@ def _evaluate(policy: Policy, env: Environment, key: Array, count: int, greedy: 
     start = jnp.int32(0), episodes, jnp.ones(count, bool)
     limit = env.max_steps_in_episode if env.max_steps_in_episode < NO_TIME_LIMIT else ENDLESS_STEPS
     _, episodes, _ = jax.lax.while_loop(lambda c: c[2].any() & (c[0] < limit), step, start)
-    return Evaluation(episodes.returns, episodes.lengths)
+    # Bounds that were traced could not be refused.
+    fits = checks.check_fits("The policy", policy.spec, env)
+    return Evaluation(jnp.where(fits, episodes.returns, jnp.nan), episodes.lengths)

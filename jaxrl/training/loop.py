@@ -1,6 +1,5 @@
 """The training loop that every method shares: collect a rollout, update, repeat."""
 
-import uuid
 from typing import Any, NamedTuple, Self
 
 import jax
@@ -9,10 +8,11 @@ import numpy as np
 from flax import struct
 from jax import Array
 
+from jaxrl import ops
 from jaxrl.core import trees, values
 from jaxrl.core.protocols import Algorithm, Clock, Environment, Mean
 from jaxrl.core.spaces import Spec
-from jaxrl.core.tracing import jit_recent, program_digest, usual_rules
+from jaxrl.core.tracing import jit_recent, usual_rules
 from jaxrl.training import checks, rollout
 from jaxrl.training.schedule import Schedule
 
@@ -57,6 +57,7 @@ class Progress(NamedTuple):
     key: Array
     agent: Agent
     totals: dict[str, Mean]  # Of each metric, at each point.
+    rounding: dict[str, Mean] | None  # What those have lost to it, where a point has many blocks.
 
 
 class Loop(struct.PyTreeNode):
@@ -66,7 +67,10 @@ class Loop(struct.PyTreeNode):
     env: Environment
     schedule: Schedule = struct.field(pytree_node=False)
     initial_policy: Any = None
-    edition: str = struct.field(pytree_node=False, default="")  # Part of the key in jit's cache.
+    edition: str = struct.field(pytree_node=False, default="")  # A new one makes jit trace afresh.
+    # In a sweep over floats, `prepare` is called again on this, at each agent's own values.
+    unprepared: Any = None
+    asked_steps: int = struct.field(pytree_node=False, default=0)
 
     @classmethod
     def create(
@@ -76,12 +80,10 @@ class Loop(struct.PyTreeNode):
         checks.check_initial_policy(algo, initial_policy)
         checks.check_environment(env)
         total_steps = values.whole("total_steps", total_steps)
-        if hasattr(algo, "prepare"):
-            algo = algo.prepare(env.spec, total_steps)
-        algo = jax.tree.map(_single_precision, algo)
-        noise = jax.eval_shape(lambda: _draw(algo, env, jax.random.key(0), 1))
-        size = trees.count_bytes(noise)
-        schedule = Schedule.plan(total_steps, algo.num_envs, algo.num_steps, size)
+        if initial_policy is not None:
+            checks.check_fits("initial_policy", initial_policy.spec, env)
+        algo = prepared(algo, env, total_steps)
+        schedule = Schedule.plan(total_steps, algo.num_envs, algo.num_steps, noise_bytes(algo, env))
         return cls(algo, env, schedule, initial_policy)
 
     def start(self, key: Array) -> Progress:
@@ -93,11 +95,15 @@ class Loop(struct.PyTreeNode):
             state = self.algo.adopt(state, self.initial_policy)  # type: ignore[attr-defined]
         memory = self.algo.first_memory(state) if hasattr(self.algo, "first_memory") else None
         episodes = rollout.begin(self.env, jax.random.split(reset_key, self.algo.num_envs), memory)
+        if self.initial_policy is not None:  # Bounds that were traced could not be refused.
+            fits = checks.check_fits("initial_policy", self.initial_policy.spec, self.env)
+            episodes = episodes._replace(returns=jnp.where(fits, episodes.returns, jnp.nan))
         agent = Agent(state, episodes, jnp.uint32(0))
         noise = jax.eval_shape(lambda: trees.take(_draw(self.algo, self.env, key, 1), 0))
         _, sums = _iterate.eval_shape(self, agent, noise, jnp.uint32(0))
         totals = jax.tree.map(lambda _: jnp.zeros(len(self.schedule.point_ends), jnp.float32), sums)
-        return Progress(loop_key, agent, totals)
+        is_long = self.schedule.blocks > ops.LONG_SUM * self.schedule.max_points
+        return Progress(loop_key, agent, totals, totals if is_long else None)
 
     def advance(self, progress: Progress, first: Any, stop: Any) -> Progress:
         """Return `progress` after the blocks from `first` up to `stop`, both uint32."""
@@ -111,11 +117,6 @@ class Loop(struct.PyTreeNode):
         diverged = ~finite | (healthy < np.uint32(self.schedule.iterations))
         metrics = {name: mean.total / mean.count for name, mean in progress.totals.items()}
         return Trained(policy, metrics, diverged, healthy, self.schedule)
-
-    def digest(self) -> str:
-        """Return a hash of the whole training program, from a fresh trace."""
-        fresh = self.replace(edition=uuid.uuid4().hex)
-        return program_digest(_train, fresh, jax.eval_shape(jax.random.key, 0))
 
     def _block(self, block: Array, progress: Progress) -> Progress:
         length, iterations = self.schedule.block_length, self.schedule.iterations
@@ -134,8 +135,28 @@ class Loop(struct.PyTreeNode):
         zeros = jax.tree.map(lambda _: jnp.float32(0), progress.totals)
         agent, sums = jax.lax.fori_loop(np.int32(0), count, iterate, (progress.agent, zeros))
         point = (block >= self.schedule.point_ends.astype(np.uint32)).sum()
-        totals = jax.tree.map(lambda total, new: total.at[point].add(new), progress.totals, sums)
-        return Progress(progress.key, agent, totals)
+        if progress.rounding is None:
+            totals = jax.tree.map(
+                lambda total, new: total.at[point].add(new), progress.totals, sums
+            )
+            return Progress(progress.key, agent, totals, None)
+        both = progress.totals, progress.rounding
+        totals, rounding = trees.take(both, point)
+        added = ops.add_exactly(totals, sums, rounding)
+        return Progress(
+            progress.key, agent, *jax.tree.map(lambda x, new: x.at[point].set(new), both, added)
+        )
+
+
+def prepared(algo: Any, env: Environment, total_steps: int) -> Algorithm:
+    """Return the algorithm as the loop runs it."""
+    algo = algo.prepare(env.spec, total_steps) if hasattr(algo, "prepare") else algo
+    return jax.tree.map(_single_precision, algo)
+
+
+def noise_bytes(algo: Algorithm, env: Environment) -> int:
+    """Return the size of one iteration's random numbers."""
+    return trees.count_bytes(jax.eval_shape(lambda: _draw(algo, env, jax.random.key(0), 1)))
 
 
 def _single_precision(leaf: Any) -> Any:
@@ -200,4 +221,7 @@ def train(
     learning starts from that policy's weights, with a fresh optimiser and fresh schedules.
     """
     values.key(key)
-    return _train(Loop.create(algo, env, total_steps, initial_policy), key)
+    loop = Loop.create(algo, env, total_steps, initial_policy)
+    if initial_policy is not None:
+        initial_policy.check_single()
+    return _train(loop, key)

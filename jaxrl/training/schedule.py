@@ -1,7 +1,7 @@
 """How a budget of steps is cut into iterations, blocks and metric points."""
 
 import dataclasses
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -16,6 +16,12 @@ _BLOCK_STEPS = 128
 _BLOCK_BYTES = 1 << 17
 
 
+class Limits(NamedTuple):
+    points: int
+    block_steps: int
+    block_bytes: int
+
+
 @dataclasses.dataclass(frozen=True)
 class Schedule:
     """An iteration is one rollout and one update. A block is a run of iterations whose random
@@ -25,9 +31,17 @@ class Schedule:
     iterations: int
     steps_per_iteration: int
     block_length: int
+    max_points: int
 
     @classmethod
-    def plan(cls, total_steps: int, num_envs: int, num_steps: int, noise_bytes: int) -> Self:
+    def plan(
+        cls,
+        total_steps: int,
+        num_envs: int,
+        num_steps: int,
+        noise_bytes: int,
+        limits: Limits | None = None,
+    ) -> Self:
         """Return the schedule for a budget, given the size of one iteration's random numbers."""
         size = num_envs * num_steps
         total_steps = values.whole("total_steps", total_steps, 1, MAX_ITERATIONS * size)
@@ -37,10 +51,10 @@ class Schedule:
                 f"total_steps={total_steps} is less than one iteration, which takes {size} steps "
                 f"(num_envs={num_envs} × num_steps={num_steps})."
             )
-        limits = _BLOCK_STEPS // num_steps, _BLOCK_BYTES // noise_bytes, iterations // MAX_POINTS
-        longest = max(min(limits), 1)
+        points, steps, room = limits or Limits(MAX_POINTS, _BLOCK_STEPS, _BLOCK_BYTES)
+        longest = max(min(steps // num_steps, room // noise_bytes, iterations // points), 1)
         even = (n for n in range(longest, longest // 2, -1) if iterations % n == 0)
-        return cls(iterations, size, next(even, longest))
+        return cls(iterations, size, next(even, longest), points)
 
     @property
     def total_steps(self) -> int:
@@ -53,7 +67,7 @@ class Schedule:
     @property
     def point_ends(self) -> np.ndarray:
         """The number of blocks done when each metric point is complete."""
-        points = min(self.blocks, MAX_POINTS)
+        points = min(self.blocks, self.max_points)
         return np.arange(1, points + 1, dtype=np.int64) * self.blocks // points
 
     def steps_after(self, blocks: int | np.ndarray) -> Any:

@@ -8,7 +8,7 @@ import pytest
 
 import jaxrl
 from jaxrl.core.spaces import Box
-from jaxrl.networks.layers import patches
+from jaxrl.networks.images import patches
 from jaxrl.networks.matmul import matmul
 from jaxrl.networks.network import Network
 from tests import toys

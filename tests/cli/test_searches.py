@@ -11,7 +11,7 @@ from jaxrl.cli.config_file import read_config
 from jaxrl.cli.environments import env_of_run
 from jaxrl.cli.experiment_file import entries
 from jaxrl.cli.request import read_request
-from jaxrl.population.config import describe
+from jaxrl.population.identity import describe
 from jaxrl.presets import presets_of
 from tests.population.test_resume import stop_after
 

@@ -10,6 +10,7 @@ import jax
 from jax import Array
 
 from jaxrl.core.errors import missing_extra
+from jaxrl.envs import gymnax_stack
 
 # The state, the observation, the reward, and whether it terminated or was cut off.
 Step = tuple[Any, Any, Array, Any, Any]
@@ -41,6 +42,11 @@ class Task:
                 raise missing_extra(cls.suite.title(), cls.suite) from None
 
     @classmethod
+    def spelt(cls, options: dict[str, Any]) -> dict[str, Any]:
+        """Return options with the suite's own objects as their names, which a run can store."""
+        return options
+
+    @classmethod
     def names(cls) -> list[str]:
         raise NotImplementedError
 
@@ -58,7 +64,6 @@ class Task:
     def reset(self, key: Array, params: Limit) -> tuple[Any, Any]:
         return self.begin(key, params.max_steps_in_episode)[::-1]
 
-    def step(self, key: Array, state: Any, action: Array, params: Limit) -> tuple[Any, ...]:
+    def step(self, key: Array, state: Any, action: Array, params: Limit) -> gymnax_stack.Step:
         """These suites keep their random key in the state."""
-        state, obs, *rest = self.advance(state, action, params.max_steps_in_episode)
-        return obs, state, *rest, {"final_observation": obs}
+        return gymnax_stack.Step(*self.advance(state, action, params.max_steps_in_episode))

@@ -1,0 +1,90 @@
+"""Every public name of `jaxrl`."""
+
+from jaxrl import ops
+from jaxrl.algorithms import (
+    DQN,
+    PPO,
+    PQN,
+    REINFORCE,
+    SAC,
+    SARSA,
+    TD3,
+    TRPO,
+    ActorCritic,
+    DoubleQLearning,
+    MonteCarloControl,
+    MonteCarloPrediction,
+    QLearning,
+    TDPrediction,
+)
+from jaxrl.core.errors import JaxrlError
+from jaxrl.core.mdp import MDP
+from jaxrl.core.spaces import Masked, MultiDiscrete
+from jaxrl.envs import make
+from jaxrl.planning import policy_evaluation, policy_iteration, value_iteration
+from jaxrl.policies import Policy, load_policy
+from jaxrl.policies.storage import storable
+from jaxrl.population import (
+    HostLost,
+    Interrupted,
+    Range,
+    Result,
+    Tuned,
+    connect,
+    load,
+    parallel,
+    random_search,
+    run,
+    tune,
+)
+from jaxrl.presets import preset
+from jaxrl.report import draw, render, stats
+from jaxrl.training import Trained, evaluate, record_episodes, train
+
+__all__ = [
+    "DQN",
+    "MDP",
+    "PPO",
+    "PQN",
+    "REINFORCE",
+    "SAC",
+    "SARSA",
+    "TD3",
+    "TRPO",
+    "ActorCritic",
+    "DoubleQLearning",
+    "HostLost",
+    "Interrupted",
+    "JaxrlError",
+    "Masked",
+    "MonteCarloControl",
+    "MonteCarloPrediction",
+    "MultiDiscrete",
+    "Policy",
+    "QLearning",
+    "Range",
+    "Result",
+    "TDPrediction",
+    "Trained",
+    "Tuned",
+    "connect",
+    "draw",
+    "evaluate",
+    "load",
+    "load_policy",
+    "make",
+    "ops",
+    "parallel",
+    "policy_evaluation",
+    "policy_iteration",
+    "preset",
+    "random_search",
+    "record_episodes",
+    "render",
+    "run",
+    "stats",
+    "storable",
+    "train",
+    "tune",
+    "value_iteration",
+]

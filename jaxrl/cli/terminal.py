@@ -1,0 +1,74 @@
+"""Keeping what happens to a command's terminal from ending it with a traceback."""
+
+import contextlib
+import logging
+import os
+import signal
+import sys
+import threading
+from collections.abc import Iterator
+from typing import Any, TextIO
+
+STOPPED = 128 + signal.SIGINT
+_IN_ASCII = {"↑": "^", "→": ">", "↓": "v", "←": "<", "−": "-", "∞": "inf", "×": "x", "±": "+/-"}
+_IN_ASCII |= {"α": "alpha", "β": "beta", "γ": "gamma", "ε": "epsilon", "λ": "lambda", "…": "..."}
+
+
+@contextlib.contextmanager
+def quiet_interrupt() -> Iterator[None]:
+    """End the process at once on Ctrl-C. An import may turn the exception into any other."""
+
+    def stop(*_: Any) -> None:
+        os.write(2, b"Stopped.\n")
+        os._exit(STOPPED)
+
+    with contextlib.ExitStack() as stack:
+        if threading.current_thread() is threading.main_thread():
+            stack.callback(signal.signal, signal.SIGINT, signal.signal(signal.SIGINT, stop))
+        yield
+
+
+@contextlib.contextmanager
+def tolerant_output() -> Iterator[None]:
+    """Print the library's notices, and go on if a reader leaves or cannot take a character."""
+    output: Any = _Output(sys.stdout)
+    logger, handler = logging.getLogger("jaxrl"), logging.StreamHandler(output)
+    propagates, logger.propagate = logger.propagate, False
+    logger.addHandler(handler)
+    try:
+        with contextlib.redirect_stdout(output):
+            yield
+    finally:
+        output.flush()
+        logger.removeHandler(handler)
+        logger.propagate = propagates
+
+
+class _Output:
+    def __init__(self, stream: TextIO) -> None:
+        self._stream = stream
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)
+
+    def write(self, text: str) -> int:
+        with self._unless_closed():
+            try:
+                self._stream.write(text)
+            except UnicodeEncodeError:
+                spelt, encoding = text.translate(str.maketrans(_IN_ASCII)), self._stream.encoding
+                self._stream.write(spelt.encode(encoding, "backslashreplace").decode(encoding))
+        return len(text)
+
+    def flush(self) -> None:
+        with self._unless_closed():
+            self._stream.flush()
+
+    @contextlib.contextmanager
+    def _unless_closed(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:  # Python would meet it again as it exits.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), self._stream.fileno())
+            if not isinstance(error, BrokenPipeError):
+                print(f"Cannot print: {error.strerror}.", file=sys.stderr)
