@@ -2,13 +2,13 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: train test lint bench wheel-check
+.PHONY: train test lint bench wheel-check lower-bounds
 
 train: $(VENV)/installed
 	$(BIN)/python scripts/train.py $(ARGS)
 
 test: $(VENV)/installed-dev
-	$(BIN)/python -m pytest -n auto -q $(ARGS)
+	$(BIN)/python -m pytest -n auto --dist worksteal -q $(ARGS)
 
 lint: $(VENV)/installed-dev
 	$(BIN)/ruff check .
@@ -21,6 +21,9 @@ bench: $(VENV)/installed
 
 wheel-check:
 	PYTHON=$(PYTHON) scripts/check_install.sh
+
+lower-bounds:
+	PYTHON=$(PYTHON) scripts/check_install.sh --lower-bounds
 
 $(BIN)/python:
 	$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "jaxrl needs Python 3.11 or later: make PYTHON=python3.12")'

@@ -11,13 +11,12 @@ hypothesis.settings.load_profile("quick")
 # Without cached bytecode, each process that a test starts would spend seconds on its imports.
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 sys.dont_write_bytecode = False
-# Tests compile far more than they compute, and with these XLA takes a third of the time to do it.
-# The checks in scripts/ run without them.
+# Tests compile far more than they compute, and with these XLA takes a fifth of the time to do it.
+# The checks in scripts/ and benchmarks/ run without them.
 QUICK_COMPILER = (
-    "--xla_backend_optimization_level=1 --xla_cpu_parallel_codegen_split_count=1 "
+    "--xla_backend_optimization_level=0 --xla_cpu_parallel_codegen_split_count=1 "
     "--xla_llvm_disable_expensive_passes=true --xla_backend_extra_options="
-    "xla_cpu_disable_new_fusion_emitters=true,xla_cpu_optimize_for_size=true,"
-    "xla_cpu_disable_loop_unrolling=true,xla_cpu_disable_slp_vectorizer=true"
+    "xla_cpu_disable_new_fusion_emitters=true,xla_cpu_disable_loop_unrolling=true"
 )
 gc.set_threshold(200_000, 30, 1000)  # Tracing makes millions of objects that live.
 
@@ -35,6 +34,16 @@ def pytest_configure(config):
             "JAX_INCLUDE_FULL_TRACEBACKS_IN_LOCATIONS": "false",
             "OPENBLAS_NUM_THREADS": "1",  # The workers have a core each.
         }
+
+
+@pytest.fixture(autouse=True)
+def unoptimized_tiles(request, monkeypatch):
+    """The runner asks XLA to optimise, which only pays in tests that are marked as `long`."""
+    from jaxrl.population import machine
+
+    if not request.node.get_closest_marker("long"):
+        usual, none = machine.compiler_options, {"xla_backend_optimization_level": 0}
+        monkeypatch.setattr(machine, "compiler_options", lambda crowded: usual(crowded) | none)
 
 
 @pytest.fixture(autouse=True, scope="module")

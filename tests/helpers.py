@@ -1,5 +1,6 @@
 """Small settings for every algorithm, and ways to look inside the loop."""
 
+import signal
 from typing import Any
 
 import jax
@@ -12,6 +13,9 @@ from jaxrl.algorithms import ALGORITHMS
 from jaxrl.core import trees
 from jaxrl.core.protocols import Environment
 from jaxrl.core.spaces import Box
+from jaxrl.population import memory
+from jaxrl.population.checkpoints import Checkpoints
+from jaxrl.population.display import Display
 from jaxrl.training.loop import Loop
 
 _PG = dict(num_envs=4, num_steps=8)
@@ -44,7 +48,7 @@ CONTINUOUS_ONLY = ["td3", "sac"]
 
 def small(name, **changes):
     net = dict(hidden_sizes=(8,), learning_rate=0.02) if name in DEEP else {}
-    return ALGORITHMS[name](**net | SMALL.get(name, dict(num_envs=2)) | changes)
+    return ALGORITHMS[name].with_defaults(net | SMALL.get(name, dict(num_envs=2)), **changes)
 
 
 class Dial(Environment):
@@ -88,18 +92,71 @@ def keys(count, seed=0):
 
 
 def train_many(algo, env, steps, seeds=8):
-    return jax.vmap(lambda key: jaxrl.train(algo, env, key, steps))(keys(seeds))
+    learn = jax.vmap(lambda key: jaxrl.train(algo, env, key, steps))
+    return jitted(learn, is_long=steps * seeds > 100_000)(keys(seeds))
+
+
+def jitted(function, is_long):
+    return jax.jit(function, compiler_options={"xla_backend_optimization_level": int(is_long)})
+
+
+def untrained(algo, env):
+    return jax.jit(lambda: algo.policy(algo.init(jax.random.key(0), env.spec)))()
+
+
+def played(env, actions):
+    """Return the outcomes of some actions, from the start of an episode and with no reset."""
+
+    def step(state, action):
+        return env.step(state, action, jax.random.key(0))
+
+    def play():
+        return jax.lax.scan(step, env.reset(jax.random.key(0))[0], jnp.asarray(actions))[1]
+
+    return jax.device_get(jax.jit(play)())
+
+
+def stop_after(monkeypatch, saves):
+    """Send this process Ctrl-C once it has tried to write some checkpoints."""
+    save, count = Checkpoints.save, iter(range(1, 10**6))
+
+    def counting(self, arrays):
+        failure = save(self, arrays)
+        if next(count) == saves:
+            signal.raise_signal(signal.SIGINT)
+        return failure
+
+    monkeypatch.setattr(Checkpoints, "save", counting)
+
+
+def steps_resumed(monkeypatch):
+    """Return a list that gains the steps already taken, each time that training begins."""
+    steps = []
+    monkeypatch.setattr(Display, "begin_training", lambda _, done: steps.append(done))
+    return steps
+
+
+def with_room(monkeypatch, size):
+    """Leave agents this many bytes, whatever else the process holds."""
+    monkeypatch.setattr(memory.Room, "measure", lambda *_: memory.Room(size, None))
+
+
+def same_result(a, b):
+    assert_same_bits((a.policies, a.metrics, a.returns), (b.policies, b.metrics, b.returns))
 
 
 def values_at(trained, obs):
     return np.asarray(jax.vmap(lambda policy: policy.value(obs))(trained.policy))
 
 
-def final_state(algo, env, steps, seed=0):
+def final_state(algo, env, steps, seeds=None):
     loop = Loop.create(algo, env, steps)
-    blocks = np.uint32(loop.schedule.blocks)
-    run = jax.jit(lambda key: loop.advance(loop.start(key), np.uint32(0), blocks))
-    return run(jax.random.key(seed)).agent.state
+
+    def run(key):
+        blocks = np.uint32(loop.schedule.blocks)
+        return loop.advance(loop.start(key), np.uint32(0), blocks).agent.state
+
+    return jax.jit(jax.vmap(run))(keys(seeds)) if seeds else jax.jit(run)(jax.random.key(0))
 
 
 def _plain(leaf):

@@ -1,8 +1,9 @@
 """The examples in the README and the docs run, and the docs name every setting."""
 
+import importlib
 import re
+import runpy
 import shlex
-import subprocess
 import sys
 from pathlib import Path
 
@@ -17,6 +18,11 @@ EXAMPLES = sorted(set((ROOT / "examples").glob("*.py")) - {ROOT / "examples/comm
 BLOCK = re.compile(r"^```(\w+)(?: title=(\S+))?\n(.*?)^```", re.DOTALL | re.MULTILINE)
 
 
+def smaller(code):
+    """Return an example with at most four seeds, unless it asserts something of its result."""
+    return code if "assert" in code else re.sub(r"(num.seeds.)(\d\d+)", r"\g<1>4", code)
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_examples_run_and_links_lead_somewhere(page, cli, monkeypatch):
     """Blocks run in order, in one folder. One with a title is a file, and is saved."""
@@ -28,9 +34,11 @@ def test_examples_run_and_links_lead_somewhere(page, cli, monkeypatch):
         if title:
             Path(title).write_text(code)
         elif language == "python":
-            exec(code, names)
+            exec(smaller(code), names)
         elif language == "sh":
-            for line in code.replace("python scripts/train.py", "jaxrl train").splitlines():
+            for line in (
+                smaller(code).replace("python scripts/train.py", "jaxrl train").splitlines()
+            ):
                 if line.startswith("jaxrl "):
                     status, _, errors = cli(*shlex.split(line, comments=True)[1:])
                     assert (status, errors) == (0, ""), line
@@ -45,6 +53,10 @@ def test_every_field_is_documented(name):
 
 
 @pytest.mark.parametrize("script", EXAMPLES, ids=lambda script: script.name)
-def test_an_example_draws_its_picture(script, tmp_path):
-    subprocess.run([sys.executable, script, tmp_path / "plot.png"], check=True)
+def test_an_example_draws_its_picture(script, tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(script.parent)
+    monkeypatch.setattr(sys, "argv", [str(script), str(tmp_path / "plot.png")])
+    common = importlib.import_module("common")
+    monkeypatch.setattr(common, "many", lambda run, runs=0, many=common.many: many(run, 4))
+    runpy.run_path(str(script))
     assert (tmp_path / "plot.png").read_bytes().startswith(b"\x89PNG")

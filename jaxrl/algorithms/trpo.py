@@ -1,5 +1,8 @@
 """Trust region policy optimisation."""
 
+from collections.abc import Callable
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 from jax import Array
@@ -36,7 +39,6 @@ class TRPO(WithCritic, WithEpochs):
         state = self.track_rewards(state, batch)
         samples, fit = self.score(state.policy, batch)
         policy, step = self.improve(state.policy, samples)
-        policy = bound_std(policy)
         state = state.replace(policy=policy)
         state, critic = self.run_epochs(state, self.critic_loss, samples, noise, clock)
         # An optimiser with weight decay would also move the actor, outside the trust region.
@@ -46,7 +48,7 @@ class TRPO(WithCritic, WithEpochs):
 
     def improve(self, policy: ActorPolicy, samples: Sample) -> tuple[ActorPolicy, Metrics]:
         """Return the policy after one step inside the trust region, or unchanged if none helps."""
-        start, unravel = ravel_pytree({k: v for k, v in policy.params.items() if k != "critic"})
+        start, unravel = _actors_weights(policy)
         advantages = ops.standardize(samples.advantage)
 
         def at(weights: Array) -> ActorPolicy:
@@ -60,6 +62,12 @@ class TRPO(WithCritic, WithEpochs):
         def kl(weights: Array) -> Array:
             return samples.old.kl(at(weights).distribution(samples.obs)).mean()
 
+        def bounded(weights: Array) -> Array:
+            return _actors_weights(bound_std(at(weights)))[0]
+
+        def acceptable(weights: Array) -> Array:
+            return (surrogate(w := bounded(weights)) > before) & (kl(w) <= self.max_kl)
+
         # At the old policy, the Hessian of the KL divergence is the Fisher matrix.
         _, hessian_times = jax.linearize(jax.grad(kl), start)
         before, gradient = jax.value_and_grad(surrogate)(start)
@@ -70,12 +78,8 @@ class TRPO(WithCritic, WithEpochs):
         )
         # KL ≈ ½ xᵀFx, and Fx ≈ g. The line search holds the true KL to the bound.
         step = direction * jnp.sqrt(2 * self.max_kl / jnp.maximum(direction @ gradient, 1e-20))
-        weights, accepted = ops.line_search(
-            lambda w: (surrogate(w) > before) & (kl(w) <= self.max_kl),
-            start,
-            step,
-            tries=self.line_search_steps,
-        )
+        weights, accepted = ops.line_search(acceptable, start, step, tries=self.line_search_steps)
+        weights = jnp.where(accepted, bounded(weights), start)
         return at(weights), {
             "policy_loss": -surrogate(weights),
             "entropy": samples.old.entropy().mean(),
@@ -86,3 +90,8 @@ class TRPO(WithCritic, WithEpochs):
     def critic_loss(self, policy: ActorPolicy, samples: Sample) -> tuple[Array, Metrics]:
         loss = ops.value_loss(policy.scaled_value(samples.obs), samples.target)
         return loss, {"value_loss": loss}
+
+
+def _actors_weights(policy: ActorPolicy) -> tuple[Array, Callable[[Array], Any]]:
+    """Return them as one vector, and the function that turns such a vector back."""
+    return ravel_pytree({k: v for k, v in policy.params.items() if k != "critic"})

@@ -70,8 +70,6 @@ def result_rows(result: Result) -> list[tuple[str, str]]:
 def closing_rows(result: Result) -> list[tuple[str, str]]:
     """Return `result_rows`, with where the result is and, if most agents failed, what to try."""
     rows, solved = result_rows(result), result.solved
-    if result.loaded:
-        rows.append(("Loaded", f"as it was trained on {result.date}. To train again: --overwrite"))
     if solved is not None and solved.reshape(len(result.settings), -1).mean(1).max() < 0.5:
         longer = f"--total-steps {4 * result.config['total_steps']}"
         search = "`jaxrl tune` with --random learning_rate=log:LOW:HIGH"

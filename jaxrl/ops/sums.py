@@ -2,16 +2,16 @@
 
 from typing import Any
 
-import jax
 import jax.numpy as jnp
+from jax import Array
 
 LONG_SUM = 1000  # A plain sum of up to this many terms keeps about five digits.
 
 
-def add_exactly(total: Any, term: Any, rounding: Any) -> tuple[Any, Any]:
+def add_exactly(total: Array, term: Array, rounding: Array | None) -> tuple[Array, Any]:
     """Return `total + term`, and what rounding lost, to be passed back next time (Kahan, 1965).
 
-    All three are trees of one structure. If `rounding` is None, the sum is a plain one.
+    If `rounding` is None, the sum is a plain one.
 
     >>> total, rounding = jnp.float32(2**24), jnp.float32(0)
     >>> for _ in range(4):
@@ -20,10 +20,7 @@ def add_exactly(total: Any, term: Any, rounding: Any) -> tuple[Any, Any]:
     4
     """
     if rounding is None:
-        return jax.tree.map(jnp.add, total, term), None
-    owed = jax.tree.map(jnp.add, term, rounding)
-    new = jax.tree.map(jnp.add, total, owed)
-    lost = jax.tree.map(
-        lambda o, n, t: jnp.where(jnp.isfinite(n), o - (n - t), 0), owed, new, total
-    )
-    return new, lost
+        return total + term, None
+    owed = term + rounding
+    new = total + owed
+    return new, jnp.where(jnp.isfinite(new), owed - (new - total), 0)

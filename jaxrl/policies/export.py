@@ -43,7 +43,8 @@ def write(policy: Policy, path: str | os.PathLike[str]) -> None:
         inputs = dict(zip(examples, arrays, strict=True))
         obs = jax.tree.unflatten(structure, arrays[: len(names)])
         if mask is not None:
-            obs = Masked(obs, jnp.asarray(inputs[masks.PART]))
+            allowed = jnp.asarray(inputs[masks.PART])
+            obs = Masked(obs, masks.standard_mask(allowed, spec.action_space, allowed.shape[:1]))
         distribution, memory = policy.observe(inputs.get("memory"), obs)
         return jax.tree.leaves((policy.to_action(distribution.mode()), memory))
 

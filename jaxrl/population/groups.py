@@ -71,8 +71,8 @@ def split(
         try:
             steps, at = static.get("total_steps", total_steps), sweep.at_point(algo, env, static)
             loop = Loop.create(*at, steps).replace(initial_policy=initial_policy)
-            if traced and hasattr(algo, "prepare"):
-                loop = loop.replace(unprepared=at[0], asked_steps=steps)
+            if traced and _may_derive_floats(algo):
+                loop = loop.replace(unprepared=sweep.Unprepared.create(*at, steps))
             ends = [_extreme(loop, columns, end) for end in (min, max)]
             if initial_policy is not None:
                 _check_starts(loop, columns, None if starts is None else starts[settings, 0])
@@ -172,6 +172,11 @@ def merge(groups: list[Group], outcomes: list[Outcome], shape: tuple[int, ...]) 
     }
 
 
+def _may_derive_floats(algo: Any) -> bool:
+    """No `prepare` of jaxrl's own reads a float."""
+    return hasattr(algo, "prepare") and not algo.prepare.__module__.startswith("jaxrl.")
+
+
 def _can_be_traced(name: str, algo: Any, env: Environment, total_steps: int) -> bool:
     """Return whether a name is a float that the compiled program takes as an input."""
     if name == "total_steps" or not sweep.is_float(sweep.sweepable(algo, env, total_steps)[name]):
@@ -179,10 +184,12 @@ def _can_be_traced(name: str, algo: Any, env: Environment, total_steps: int) -> 
     paths = (path for path, _ in jax.tree.leaves_with_path(algo))
     if not name.startswith("env.") and (GetAttrKey(name),) not in paths:
         return False
+    if not name.startswith("env.") and not _may_derive_floats(algo):
+        return True
 
     def at(value: Any) -> Any:
         own_algo, own_env = sweep.at_point(algo, env, {name: value})
-        return jax.tree.leaves((prepared(own_algo, own_env, total_steps), own_env))
+        return prepared(own_algo, own_env, total_steps) if _may_derive_floats(algo) else own_env
 
     try:
         jax.eval_shape(at, np.float32(0))

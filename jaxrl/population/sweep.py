@@ -118,13 +118,26 @@ def at_point(algo: Any, env: Environment, point: Mapping[str, Any]) -> tuple[Any
     )
 
 
+@dataclasses.dataclass(frozen=True)
+class Unprepared:
+    """What a user's `prepare` is called with. As under `vmap`, only swept floats will be traced."""
+
+    arguments: tuple[Any, Environment, int] = dataclasses.field(compare=False)
+    key: Hashable
+
+    @classmethod
+    def create(cls, *arguments: Any) -> Self:
+        return cls(arguments, (jax.tree.structure(arguments), data_digest(arguments)))
+
+
 def apply(loop: Loop, point: Mapping[str, Any]) -> Loop:
     """Return the loop that `train` would make at a point, whose floats may be traced."""
     if loop.unprepared is None:
         algo, env = at_point(loop.algo, loop.env, point)
     else:
-        algo, env = at_point(loop.unprepared, loop.env, point)
-        algo = prepared(algo, env, loop.asked_steps)
+        algo, env, total_steps = loop.unprepared.arguments
+        algo = prepared(*at_point(algo, env, point), total_steps)
+        env = loop.env.with_params(**env_part(point))
     return loop.replace(algo=algo, env=env, unprepared=None)
 
 

@@ -71,9 +71,9 @@ def check_fits(what: str, policy: Spec, env: Environment) -> Any:
         raise JaxrlError(f"{masked}'s observations have an action mask, but not {plain}'s.")
     if not isinstance(space := policy.action_space, Box):
         return True
-    bounds = [(space.low, space.high), tuple(jax.tree.leaves(theirs.action_space))]
+    bounds = [(box.low, box.high) for box in (space, theirs.action_space)]  # type: ignore[union-attr]
     xp = jnp if trees.is_traced(bounds) else np
-    (low, high), (their_low, their_high) = bounds
+    low, high, their_low, their_high = (xp.asarray(end) for pair in bounds for end in pair)
     agree = xp.allclose(low, their_low, atol=0) & xp.allclose(high, their_high, atol=0)
     if xp is np and not agree:
         raise JaxrlError(

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from flax import struct
 from jax import Array
+from jax.flatten_util import ravel_pytree
 
 from jaxrl import ops
 from jaxrl.core import trees, values
@@ -57,7 +58,7 @@ class Progress(NamedTuple):
     key: Array
     agent: Agent
     totals: dict[str, Mean]  # Of each metric, at each point.
-    rounding: dict[str, Mean] | None  # What those have lost to it, where a point has many blocks.
+    rounding: Array  # What each of those has lost to it at the present point, in a long run.
 
 
 class Loop(struct.PyTreeNode):
@@ -68,9 +69,7 @@ class Loop(struct.PyTreeNode):
     schedule: Schedule = struct.field(pytree_node=False)
     initial_policy: Any = None
     edition: str = struct.field(pytree_node=False, default="")  # A new one makes jit trace afresh.
-    # In a sweep over floats, `prepare` is called again on this, at each agent's own values.
-    unprepared: Any = None
-    asked_steps: int = struct.field(pytree_node=False, default=0)
+    unprepared: Any = struct.field(pytree_node=False, default=None)  # See `sweep.apply`.
 
     @classmethod
     def create(
@@ -102,8 +101,7 @@ class Loop(struct.PyTreeNode):
         noise = jax.eval_shape(lambda: trees.take(_draw(self.algo, self.env, key, 1), 0))
         _, sums = _iterate.eval_shape(self, agent, noise, jnp.uint32(0))
         totals = jax.tree.map(lambda _: jnp.zeros(len(self.schedule.point_ends), jnp.float32), sums)
-        is_long = self.schedule.blocks > ops.LONG_SUM * self.schedule.max_points
-        return Progress(loop_key, agent, totals, totals if is_long else None)
+        return Progress(loop_key, agent, totals, jnp.zeros(len(jax.tree.leaves(sums)), jnp.float32))
 
     def advance(self, progress: Progress, first: Any, stop: Any) -> Progress:
         """Return `progress` after the blocks from `first` up to `stop`, both uint32."""
@@ -134,18 +132,24 @@ class Loop(struct.PyTreeNode):
             count = jnp.minimum(np.uint32(iterations) - first, length).astype(jnp.int32)
         zeros = jax.tree.map(lambda _: jnp.float32(0), progress.totals)
         agent, sums = jax.lax.fori_loop(np.int32(0), count, iterate, (progress.agent, zeros))
-        point = (block >= self.schedule.point_ends.astype(np.uint32)).sum()
-        if progress.rounding is None:
+        ends, rounding = self.schedule.point_ends.astype(np.uint32), progress.rounding
+        point = (block >= ends).sum()
+        if self.schedule.blocks <= ops.LONG_SUM * len(ends):
             totals = jax.tree.map(
                 lambda total, new: total.at[point].add(new), progress.totals, sums
             )
-            return Progress(progress.key, agent, totals, None)
-        both = progress.totals, progress.rounding
-        totals, rounding = trees.take(both, point)
-        added = ops.add_exactly(totals, sums, rounding)
-        return Progress(
-            progress.key, agent, *jax.tree.map(lambda x, new: x.at[point].set(new), both, added)
+            return Progress(progress.key, agent, totals, rounding)
+        (before, unravel), new = (
+            ravel_pytree(trees.take(progress.totals, point)),
+            ravel_pytree(sums)[0],
         )
+        after, rounding = ops.add_exactly(
+            before, new, jnp.where((block == ends).any(), 0, rounding)
+        )
+        totals = jax.tree.map(
+            lambda total, x: total.at[point].set(x), progress.totals, unravel(after)
+        )
+        return Progress(progress.key, agent, totals, rounding)
 
 
 def prepared(algo: Any, env: Environment, total_steps: int) -> Algorithm:

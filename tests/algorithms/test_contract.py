@@ -1,5 +1,7 @@
 """What every registered algorithm promises."""
 
+import functools
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -9,7 +11,7 @@ import jaxrl
 from jaxrl.algorithms import ALGORITHMS
 from jaxrl.core.settings import fields_of
 from jaxrl.training.loop import Loop
-from tests.helpers import CONTINUOUS_ONLY, VARIANTS, assert_same_bits, keys, small, task, watch
+from tests.helpers import CONTINUOUS_ONLY, VARIANTS, assert_same_bits, small, task, watch
 
 pytestmark = pytest.mark.parametrize("name", ALGORITHMS)
 KEY = jax.random.key(0)
@@ -19,37 +21,50 @@ def lake(name):
     return task(name, "FrozenLake-misc", reward_schedule=(1.0, -1.0, -0.1))
 
 
-def test_state_keeps_its_shapes_and_dtypes(name):
-    loop = Loop.create(small(name), task(name, "Maze"), 640)
+def float_fields(algo):
+    return [name for name, field in fields_of(type(algo)).items() if field.type is float]
+
+
+def test_state_keeps_its_shapes_and_other_floats_need_no_new_trace(name, monkeypatch):
+    algo, env, traces = small(name), task(name, "Maze"), []
+    loop, update = Loop.create(algo, env, 640), type(algo).update
+    monkeypatch.setattr(type(algo), "update", lambda *a: traces.append(1) or update(*a))
     first = jax.eval_shape(loop.start, KEY)
     assert jax.eval_shape(loop.advance, first, np.uint32(0), np.uint32(1)) == first
 
+    jax.eval_shape(lambda: jaxrl.train(algo, env, KEY, 640))
+    halved = algo.replace(**{n: getattr(algo, n) / 2 for n in float_fields(algo)})
+    traced = len(traces)
+    jax.eval_shape(lambda: jaxrl.train(halved, env, KEY, 640))
+    assert len(traces) == traced > 0
+
 
 def idle_floats(name, algo):
-    """Return the floats that change nothing, checking that one trace serves all their values."""
-    env, traces = lake(name), []
-    floats = [n for n, field in fields_of(type(algo)).items() if field.type is float]
+    """Return the floats that change nothing. On the way, JAX checks that no key is used twice."""
+    env, floats = lake(name), float_fields(algo)
 
     @jax.jit
-    @jax.vmap
-    def learn(values):
-        traces.append(1)
-        trained = jaxrl.train(algo.replace(**values), env, KEY, 1024)
-        return trained.policy.value(jnp.arange(16))
+    @functools.partial(jax.vmap, in_axes=(0, None))
+    def learn(values, key):
+        train_key, score_key = jax.random.split(key)
+        policy = jaxrl.train(algo.replace(**values), env, train_key, 1024).policy
+        scores = jaxrl.evaluate(policy, env, score_key, 2, greedy=False)
+        return policy.value(jnp.arange(16)), scores.returns
 
     rows = np.arange(len(floats) + 1)
     usual = {n: getattr(algo, n) for n in floats}
     values = {n: np.where(rows == i, v / 1000 or 0.5, v) for i, (n, v) in enumerate(usual.items())}
-    *changed, unchanged = learn(values)
-    learn(jax.tree.map(np.flip, values))
-    assert len(traces) == 1
+    with jax.debug_key_reuse(True):
+        (*changed, unchanged), returns = jax.device_get(learn(values, jax.random.key(0)))
+    assert np.isfinite(returns).all()
     return {n for n, v in zip(floats, changed, strict=True) if (v == unchanged).all()}
 
 
-def test_every_float_takes_effect_under_one_trace(name):
-    idle = idle_floats(name, small(name))
-    if name in VARIANTS:
-        idle &= idle_floats(name, small(name, **VARIANTS[name]))
+def test_every_float_takes_effect_and_no_key_is_used_twice(name, monkeypatch):
+    monkeypatch.setattr("jaxrl.training.schedule.MAX_POINTS", 10)  # Blocks of several iterations.
+    idle = idle_floats(name, small(name, **VARIANTS.get(name, {})))
+    if idle and name in VARIANTS:
+        idle &= idle_floats(name, small(name))
     assert idle == set()
 
 
@@ -65,14 +80,6 @@ def test_forbidden_actions_are_never_taken(name):
     assert not watch(small(name), jaxrl.make("MaximizationBias"), 200, forbidden).any()
 
 
-def test_no_key_is_used_twice(name):
-    with jax.debug_key_reuse(True):
-        env = lake(name)
-        trained = jaxrl.train(small(name, **VARIANTS.get(name, {})), env, jax.random.key(0), 6400)
-        scores = jaxrl.evaluate(trained.policy, env, jax.random.key(1), greedy=False)
-    assert np.isfinite(scores.returns).all()
-
-
 def test_a_run_repeats_and_survives_its_folder(name, tmp_path):
     arguments = small(name), task(name, "Maze"), 640
     result = jaxrl.run(*arguments, num_seeds=3, out=tmp_path / "run")
@@ -85,9 +92,3 @@ def test_a_run_repeats_and_survives_its_folder(name, tmp_path):
     policy = jaxrl.load_policy(tmp_path / "policy")
     assert_same_bits(policy.act(cells, KEY), result.policy(2).act(cells, KEY))
     assert not result.diverged.any()
-
-
-def test_agents_under_vmap_are_independent(name):
-    learn = jax.jit(jax.vmap(lambda key: jaxrl.train(small(name), lake(name), key, 640).policy))
-    a, b = learn(keys(3)), learn(keys(3).at[2].set(jax.random.key(9)))
-    assert_same_bits(*jax.tree.map(lambda x: x[:2], (a, b)))

@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 
 import jaxrl
-from jaxrl.core.spaces import Box
+from jaxrl.core.protocols import Transition
+from jaxrl.core.spaces import Box, Discrete, Spec
 from jaxrl.networks.images import patches
 from jaxrl.networks.matmul import matmul
 from jaxrl.networks.network import Network
@@ -49,13 +50,50 @@ def test_matmul_has_the_usual_gradient(shape):
 
 @pytest.mark.parametrize(
     "shape, layers",
-    [((4,), 0), ((10, 5), 0), ((1, 1, 9), 0), ((10, 10, 4), 1), ((20, 20), 2), ((84, 84, 4), 3)],
+    [
+        ((4,), 0),
+        ((10, 5), 0),
+        ((1, 1, 9), 0),
+        ((10, 10, 4), 1),
+        ((20, 20), 2),
+        ((84, 84, 4), 3),
+        ((4, 84, 84), 3),
+        ((8, 10, 10), 1),
+    ],
 )
 def test_the_torso_follows_the_shape(shape, layers):
     network = Network(Box(shape), (8,), "relu", 3)
     outputs, variables = jax.eval_shape(network.init_with_output, KEY, jnp.zeros((2, 5, *shape)))
     assert outputs.shape == (2, 5, 3)
     assert sum(name.startswith("conv") for name in variables["params"]) == layers
+
+
+@pytest.mark.parametrize("shape", [(19, 19, 3), (16, 21), (37, 50, 1), (84, 84, 1), (3, 17, 22)])
+def test_every_pixel_can_change_the_output(shape):
+    network, image = Network(Box(shape), (), "tanh", 1), jnp.zeros(shape)
+    slopes = jax.jit(jax.grad(lambda x: network.apply(network.init(KEY, image), x).sum()))(image)
+    assert (slopes != 0).all()
+
+
+def test_channels_may_come_first_and_the_guess_is_shown_and_overridden(cli):
+    frames = np.random.default_rng(0).integers(256, size=(9, 6, 7, 2), dtype="uint8") // [1, 9]
+
+    def values(obs, **options):
+        algo, spec = small("dqn", **options), Spec(Box(obs.shape[1:], "uint8"), Discrete(2), 9)
+
+        def seen():
+            state = algo.track_observations(algo.init(KEY, spec), Transition(obs, *[None] * 5))
+            return state.policy.state_value(obs), state.policy.params
+
+        return jax.jit(seen)()
+
+    np.testing.assert_allclose(
+        values(frames.transpose(0, 3, 1, 2))[0], values(frames)[0], atol=1e-5
+    )
+    assert "conv_0" not in values(np.ones((1, 16, 16)), image_layout="flat")[1]
+    assert "read Box(7, 7, 3) as an image" in cli("list RandomMaze")[1]
+    command = "train dqn --env RandomMaze --total-steps 8 --learning-starts 0 --image-layout flat"
+    assert "Box(7, 7, 3) as a flat vector" in cli(command)[1]
 
 
 @pytest.mark.parametrize("name, normalize", [("dqn", False), ("dqn", True), ("ppo", True)])
@@ -92,6 +130,7 @@ def test_each_option_learns_the_right_values(options):
 @pytest.mark.parametrize(
     "option", [dict(dueling=True), dict(n_step=3), dict(prioritized=True)], ids=str
 )
+@pytest.mark.long
 def test_each_option_solves_a_maze(option):
     algo = jaxrl.preset("dqn", "Maze").algo.replace(**option)
     result = jaxrl.run(algo, jaxrl.make("Maze", layout="S..\n##.\nG.."), 10_000, num_seeds=16)

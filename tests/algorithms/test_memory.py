@@ -10,6 +10,7 @@ from tests import toys
 from tests.helpers import assert_same_bits, small, train_many, watch
 
 
+@pytest.mark.long
 def test_memory_solves_the_chain_and_survives_the_folder(tmp_path):
     (algo, steps, _), env = (
         jaxrl.preset("ppo", "MemoryChain-bsuite"),

@@ -4,6 +4,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from flax import struct
 
 import jaxrl
 from jaxrl.core.protocols import Clock
@@ -12,49 +13,62 @@ from tests.helpers import (
     CONTINUOUS_ONLY,
     DEEP,
     POLICY_GRADIENTS,
-    assert_same_bits,
+    Spy,
+    final_state,
+    jitted,
     keys,
+    played,
     small,
     task,
     train_many,
-    values_at,
     watch,
 )
 
-deep = pytest.mark.parametrize("name", DEEP)
+
+@struct.dataclass
+class Which:
+    max_steps_in_episode: int = 5
+    task: float = 0.0
+
+
+class Endings(toys.Constant):
+    """`Constant`, `PoorStart` or `EndsAtLimit`, as a float says, so that one program learns all."""
+
+    default_params = Which()
+
+    def reset_env(self, key, params):
+        return jax.nn.one_hot(0, 6), toys.State(0, 0.0)
+
+    def step_env(self, key, state, action, params):
+        time, task = state.time + 1, params.task
+        obs = jax.nn.one_hot(jnp.minimum(time, jnp.array([0, 1, 5])[jnp.int32(task)]), 6)
+        return obs, toys.State(time, 0.0), (task != 1) | (time > 1), (task == 2) & (time == 5), {}
 
 
 @pytest.mark.parametrize(
     "name, normalize", [(name, True) for name in DEEP] + [("ppo", False), ("dqn", False)]
 )
-def test_a_time_limit_is_not_an_ending(name, normalize):
-    algo = small(name, gamma=0.9, normalize_rewards=normalize)
-    trained = train_many(algo, task(name, toys.Constant()), 32_000)
-    np.testing.assert_allclose(values_at(trained, np.ones(1)), 10, atol=0.1)
-    np.testing.assert_allclose(trained.metrics["episode_return"], 5)  # In the task's own units.
+def test_values_are_right_at_each_kind_of_ending(name, normalize):
+    algo = small(name, gamma=0.9, activation="tanh", normalize_rewards=normalize)
+    env = task(name, Endings())
+
+    def learn(which, key):
+        trained = jaxrl.train(algo, env.with_params(task=which), key, 32_000)
+        return trained.policy.value(np.eye(6)[:5]), trained.metrics["episode_return"]
+
+    found = jitted(jax.vmap(learn), is_long=True)(np.arange(3.0).repeat(8), jnp.tile(keys(8), 3))
+    (constant, poor_start, ends), returns = found[0].reshape(3, 8, 5), found[1]
+    np.testing.assert_allclose(constant[:, 0], 10, atol=0.1)  # A time limit is not an ending.
+    np.testing.assert_allclose(returns[:8], 5)  # In the task's own units.
+    # The bootstrap uses the last observation, and terminating at the limit has none.
+    np.testing.assert_allclose(poor_start[:, :2], [[9, 10]] * 8, atol=0.15)
+    np.testing.assert_allclose(ends, [[4.0951, 3.439, 2.71, 1.9, 1]] * 8, atol=0.1)
 
 
-@deep
-def test_the_bootstrap_uses_the_last_observation(name):
-    trained = train_many(small(name, gamma=0.9), task(name, toys.PoorStart()), 32_000)
-    np.testing.assert_allclose(values_at(trained, np.eye(2)), [[9, 10]] * 8, atol=0.15)
-
-
-@deep
-def test_terminating_at_the_time_limit_does_not_bootstrap(name):
-    algo = small(name, gamma=0.9, activation="tanh")
-    trained = train_many(algo, task(name, toys.EndsAtLimit()), 32_000)
-    expected = [4.0951, 3.439, 2.71, 1.9, 1]
-    np.testing.assert_allclose(values_at(trained, np.eye(6)[:5]), [expected] * 8, atol=0.1)
-
-
-@pytest.mark.parametrize("name", ["ppo", "dqn"])  # The adapter casts them, for every method alike.
-def test_odd_rewards_learn_as_floats_do(name):
+def test_odd_rewards_reach_every_method_as_floats_do():
     tasks = toys.Bandit(), toys.IntegerBandit(), toys.ArrayBandit()
-    plain, *odd = (train_many(small(name), task(name, toy), 2000).policy for toy in tasks)
-    assert (jax.vmap(lambda policy: policy.act(np.ones(1)))(plain) > 0).all()
-    for policy in odd:
-        assert_same_bits(policy.params, plain.params)
+    for rewards in (played(jaxrl.make(toy), [0, 1]).reward for toy in tasks):
+        assert rewards.dtype == np.float32 and rewards.tolist() == [0, 1]
 
 
 @pytest.mark.parametrize(
@@ -92,11 +106,11 @@ def test_degenerate_batches_stay_finite(algo):
 @pytest.mark.parametrize("name", POLICY_GRADIENTS)
 def test_actions_stay_in_a_lopsided_box_and_reach_both_ends(name):
     env = jaxrl.make(toys.Corner())
-    actions = watch(small(name), env, 20, lambda _, batch, __: batch.action, (8, 4, 2))
-    assert actions.min((0, 1, 2)).tolist() == [0, -10]
-    assert actions.max((0, 1, 2)).tolist() == [1, 30]
-    learned = jax.vmap(lambda p: p.act(np.ones(1)))(train_many(small(name), env, 8000).policy)
-    assert learned.tolist() == [[1, -10]] * 8
+    spy = Spy(small(name), lambda _, batch, __: batch.action, jnp.zeros((250, 8, 4, 2)))
+    state, actions = final_state(spy, env, 8000, seeds=8)
+    assert actions[:, :20].min((1, 2, 3)).tolist() == [[0, -10]] * 8
+    assert actions[:, :20].max((1, 2, 3)).tolist() == [[1, 30]] * 8
+    assert jax.vmap(lambda policy: policy.act(np.ones(1)))(state.policy).tolist() == [[1, -10]] * 8
 
 
 @pytest.mark.parametrize("name", CONTINUOUS_ONLY)

@@ -71,7 +71,7 @@ def test_the_mean_gradient_is_the_exact_gradient(cls, settings, exact_critic):
     # REINFORCE's rollouts cut episodes in two, which must not matter.
     shape = dict(num_envs=100, num_steps=3 if cls is jaxrl.REINFORCE else 2, hidden_sizes=())
     algo = Frozen(gamma=1, entropy_coef=0, normalize_rewards=False, **shape, **settings)
-    metrics = jaxrl.train(algo, jaxrl.make(FORK), keys(1)[0], 1_200_000).metrics
+    metrics = train_many(algo, jaxrl.make(FORK), 1_200_000, seeds=1).metrics
     per_episode = [2 * metrics[str(i)].mean() for i in range(6)]
     np.testing.assert_allclose(per_episode, jax.grad(exact_return)(LOGITS).ravel(), atol=0.006)
 

@@ -1,10 +1,13 @@
-"""The presets learn, over many seeds."""
+"""The presets learn, over many seeds. Those that take longer are in benchmarks/presets.py."""
 
 import gymnasium
 import numpy as np
 import pytest
 
 import jaxrl
+from benchmarks.planning import perfect_maze
+
+pytestmark = pytest.mark.long
 
 
 def run_preset(algorithm, env, seeds, **options):
@@ -15,28 +18,21 @@ def run_preset(algorithm, env, seeds, **options):
 @pytest.mark.parametrize(
     "algorithm, env, seeds, share",
     [
-        ("ppo", "Maze", 32, 0.9),
-        ("dqn", "Maze", 32, 0.9),
-        ("dqn", "CartPole-v1", 64, 0.8),
         ("q-learning", "Maze", 256, 0.95),
         ("double-q-learning", "Maze", 256, 0.95),
         ("sarsa", "Maze", 256, 0.95),
         ("monte-carlo-control", "Maze", 256, 0.8),
-        ("reinforce", "CartPole-v1", 32, 0.8),
-        ("actor-critic", "CartPole-v1", 32, 0.8),
-        ("trpo", "CartPole-v1", 32, 0.8),
     ],
 )
 def test_share_solved(algorithm, env, seeds, share):
     assert run_preset(algorithm, env, seeds).solved.mean() >= share
 
 
-@pytest.mark.parametrize(
-    "algorithm, env, least",
-    [("sac", "Pendulum-v1", -175), ("td3", "Pendulum-v1", -175), ("pqn", "CartPole-v1", 475)],
-)
-def test_interquartile_mean(algorithm, env, least):
-    assert jaxrl.stats.iqm(run_preset(algorithm, env, 16).returns) >= least
+@pytest.mark.parametrize("algorithm", ["q-learning", "sarsa"])
+def test_the_budget_grows_with_the_maze(algorithm):
+    env = jaxrl.make("Maze", layout=perfect_maze(25))
+    algo, steps, _ = jaxrl.preset(algorithm, env)
+    assert jaxrl.run(algo, env, steps, num_seeds=8).solved.all()
 
 
 def test_ppo_solves_cartpole_here_and_in_gymnasium(tmp_path):

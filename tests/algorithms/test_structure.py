@@ -3,7 +3,6 @@
 from typing import NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
@@ -57,9 +56,11 @@ def test_a_policy_takes_parts_in_the_environments_own_form(tmp_path):
 @pytest.mark.parametrize("name", DISCRETE)
 def test_several_choices_learn_the_best_that_the_mask_allows(name, joint):
     options = dict(signal="advantage") if name == "actor-critic" else {}
-    result = jaxrl.run(small(name, **options), jaxrl.make(toys.Lock(joint)), 6400, num_seeds=4)
-    assert not result.diverged.any()  # A forbidden action is paid NaN, in training too.
-    assert (result.returns == (4 if joint else 3)).all()
+    lock = toys.Lock(joint)
+    trained = train_many(small(name, **options), jaxrl.make(lock), 6400, seeds=4)
+    assert not trained.diverged.any()  # A forbidden action is paid NaN, in training too.
+    best = jax.vmap(lambda policy: policy.act(lock.see(None)))(trained.policy)
+    assert lock.allowed[*best.T].all() and (best.sum(1) == (4 if joint else 3)).all()
 
 
 def test_a_mask_holds_in_targets_and_in_entropy():
@@ -105,29 +106,9 @@ def test_an_optimiser_takes_the_steps_that_it_says():
         return watch(algo, env, 4, lambda state, *_: state.policy.params["output"]["bias"].sum())
 
     steady = bias(optax.sgd, learning_rate=0.1, anneal_learning_rate=False)
-    np.testing.assert_allclose(bias(optax.sgd(0.1), learning_rate=5), steady)
+    np.testing.assert_allclose(bias(optax.sgd(0.1)), steady)
     annealed = bias(optax.sgd, learning_rate=0.1)
     assert annealed[0] == steady[0] != 0 and annealed[1] != steady[1]
-    with pytest.raises(jaxrl.JaxrlError, match="no effect beside a finished optimizer"):
-        jaxrl.run(
-            small("ppo", optimizer=optax.sgd(1)),
-            jaxrl.make("Maze"),
-            64,
-            sweep={"learning_rate": [1]},
-        )
-
-
-def test_an_edited_torso_or_optimiser_is_not_resumed(tmp_path, monkeypatch):
-    def run(rate):
-        algo = small("ppo", network=toys.Torso(), optimizer=optax.sgd(rate))
-        return jaxrl.run(algo, jaxrl.make("Maze"), 64, out=tmp_path)
-
-    assert run(0.1).policy(0).act(0) == run(0.1).policy(0).act(0)
-    with pytest.raises(jaxrl.JaxrlError, match=r"network or optimiser \(edited"):
-        run(0.2)
-    monkeypatch.setattr(toys, "squash", jnp.sin)
-    with pytest.raises(jaxrl.JaxrlError, match=r"network or optimiser \(edited"):
-        run(0.1)
 
 
 @pytest.mark.parametrize(

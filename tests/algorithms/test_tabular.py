@@ -125,12 +125,14 @@ def test_softmax_exploration_follows_the_temperature():
     ],
     ids=["q-learning", "sarsa", "expected sarsa"],
 )
+@pytest.mark.long
 def test_returns_while_exploring_the_cliff(algo, expected, within):
     env = jaxrl.make("CliffWalking", max_steps_in_episode=10_000)
     returns = record(algo, env, 25_000, 500, runs=500).returns
     assert returns[:, 300:].mean() == pytest.approx(expected, abs=within)
 
 
+@pytest.mark.long
 def test_maximization_bias():
     def left(method):
         lengths = record(

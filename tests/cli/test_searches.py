@@ -13,7 +13,8 @@ from jaxrl.cli.experiment_file import entries
 from jaxrl.cli.request import read_request
 from jaxrl.population.identity import describe
 from jaxrl.presets import presets_of
-from tests.population.test_resume import stop_after
+from jaxrl.report.rankings import verdict
+from tests.helpers import stop_after
 
 MAZE = "q-learning --env Maze --num-seeds 8"
 EXPERIMENT = """
@@ -38,10 +39,10 @@ def sweep_of(flags):
 
 def test_the_closing_table_ranks_and_says_whether_the_leaders_differ(cli):
     out = cli(f"sweep {MAZE} --grid learning_rate=0.001,0.5,0.6")[1]
-    rows = [line.split()[:6] for line in out.splitlines() if line.startswith(("  1*", "  3 "))]
+    rows = [line.split()[:5] for line in out.splitlines() if line.startswith(("  1*", "  3 "))]
     assert rows == [
-        ["1*", "0.5", "-16", "-16", "to", "-16"],
-        ["3", "0.001", "-100", "-100", "to", "-100"],
+        ["1*", "0.5", "-16", "scores", "tie"],
+        ["3", "0.001", "-100", "scores", "tie"],
     ]
     assert "The 2 leaders, marked *, cannot be told apart" in out
     assert "learning_rate=0.5, is ahead" in cli(f"sweep {MAZE} --grid learning_rate=0.001,0.5")[1]
@@ -123,10 +124,46 @@ def test_an_experiment_crosses_its_lists_and_carries_on(cli):
     Path("study.toml").write_text(EXPERIMENT.replace("0.01", "0.02"))
     assert "learning_rate (0.01 there, 0.02 here)" in cli("experiment study.toml")[2]
     Path("study.toml").write_text(EXPERIMENT)
-    assert cli("experiment study.toml")[1] == out
+    again = cli("experiment study.toml")[1]
+    assert again.count("Nothing was trained") == 5 and "loaded" not in out
     assert Path("runs/study/Maze/slow/summary.json").stat().st_mtime_ns == written
     assert cli("export runs/study")[0] == 0
     assert len(Path("runs/study/results.csv").read_text().splitlines()) == 1 + 5 * 4
+
+
+def test_an_experiment_gives_a_task_one_budget_and_says_which_runs_had_a_preset(cli, monkeypatch):
+    def budgets(text):
+        Path("a.toml").write_text(f'env = "CliffWalking"\nnum_seeds = 1\n{text}')
+        rows = [row.split() for row in cli("experiment a.toml")[1].splitlines() if "preset" in row]
+        return [(row[2], row[4]) for row in rows]
+
+    monkeypatch.setattr("jaxrl.cli.report.write", lambda *_, **__: "")
+    both = 'algorithms = ["q-learning", "sarsa"]\n'
+    assert budgets(both + 'out = "a"') == [("its", "500,000"), ("no", "500,000")]
+    own = budgets(both + 'out = "b"\ntotal_steps = "preset"')
+    assert own == [("its", "20,000"), ("no", "500,000")]
+    budgets('algorithm = "q-learning"\nout = "c"')
+    assert budgets(both + 'out = "c"') == [("its", "20,000"), ("no", "20,000")]
+
+
+def test_no_leader_is_named_across_tasks_or_budgets(cli):
+    out = cli(f"sweep {MAZE} --grid env.slip=0,0.5")[1]
+    assert "differ in their task (env.slip)" in out and "1*" not in out
+    assert "To try" in cli(f"train {MAZE} --total-steps 100 --out short")[1]
+    assert "To try" not in cli(f"train {MAZE} --out long")[1]
+    series = [jaxrl.load(run).series()[0] for run in ("short", "long")]
+    ranking = jaxrl.stats.rank([each.returns for each in series])
+    assert "differ in their budgets" in verdict(series, ranking)
+
+
+def test_no_trial_ends_before_learning_starts(monkeypatch):
+    def trial(algo, env, steps, **options):
+        raise StopIteration(steps)
+
+    monkeypatch.setattr("jaxrl.population.tuning.run", trial)
+    with pytest.raises(StopIteration) as first:
+        jaxrl.tune(jaxrl.DQN(), jaxrl.make("Maze"), 2400, {"gamma": [i / 30 for i in range(30)]})
+    assert first.value.value > 1000
 
 
 @pytest.mark.parametrize(

@@ -17,13 +17,13 @@ OFFLINE_IDS = [name for name in gymnax.registered_envs if "MNIST" not in name]
 @pytest.mark.parametrize("name", OFFLINE_IDS)
 def test_every_id_goes_through_the_loop(name):
     env = jaxrl.make(name)
-    for algorithm in ["ppo", "dqn"] if hasattr(env.spec.action_space, "n") else ["ppo"]:
+    algo = small("dqn" if hasattr(env.spec.action_space, "n") else "ppo")
 
-        def returns(key, algorithm=algorithm):
-            policy = jaxrl.train(small(algorithm), env, key, 64).policy
-            return jaxrl.evaluate(policy, env, key, episodes=3).returns
+    def returns(key):
+        policy = jaxrl.train(algo, env, key, 64).policy
+        return jaxrl.evaluate(policy, env, key, episodes=3).returns
 
-        assert jax.eval_shape(returns, KEY) == jax.ShapeDtypeStruct((3,), jnp.float32)
+    assert jax.eval_shape(returns, KEY) == jax.ShapeDtypeStruct((3,), jnp.float32)
 
 
 @pytest.mark.parametrize("params", [{}, {"masscart": 3.0}, {"masspole": 0.5, "length": 2.0}])

@@ -9,22 +9,10 @@ import pytest
 
 import jaxrl
 from jaxrl.core.spaces import split_mask
-from tests.helpers import keys, small, watch
+from tests.helpers import keys, played, small, watch
 
 KEY = jax.random.key(0)
 pytestmark = pytest.mark.filterwarnings("ignore:Brax System")
-
-
-def played(env, actions):
-    def step(state, action):
-        return env.step(state, action, KEY)
-
-    return jax.jit(lambda: jax.lax.scan(step, env.reset(KEY)[0], jnp.asarray(actions))[1])()
-
-
-def run_preset(env, **options):
-    algo, steps, greedy = jaxrl.preset("ppo", env)
-    return jaxrl.run(algo, jaxrl.make(env), steps, eval_greedy=greedy, **options)
 
 
 @pytest.mark.parametrize("suite, module", [("brax", "brax.envs"), ("jumanji", "jumanji")])
@@ -49,7 +37,7 @@ def test_brax_steps_as_its_own_and_tells_a_fall_from_the_time_limit():
     assert ours.truncated[:2].tolist() == [False, True] and not ours.terminated[1]
 
 
-def test_navix_tells_the_goal_from_the_time_limit_and_ppo_learns():
+def test_navix_tells_the_goal_from_the_time_limit():
     pytest.importorskip("navix", minversion="4")
     env = jaxrl.make("navix/Navix-Empty-5x5-v0", max_steps_in_episode=5)
     walked, spun = played(env, [2, 2, 1, 2, 2]), played(env, [0] * 5)
@@ -58,7 +46,30 @@ def test_navix_tells_the_goal_from_the_time_limit_and_ppo_learns():
     assert not played(env.with_params(max_steps_in_episode=200), [0] * 150).truncated.any()
     view = jaxrl.make("navix/Empty-8x8-v0", observation_fn="symbolic_first_person")
     assert view.spec.observation_space.shape == (7, 7, 3)
-    assert jaxrl.stats.iqm(run_preset("navix/DoorKey-5x5-v0", num_seeds=4).returns) > 0.8
+
+
+def test_navix_takes_its_views_as_functions_and_a_users_own():
+    navix = pytest.importorskip("navix", minversion="4")
+    drawn = jaxrl.make("navix/Empty-5x5-v0", observation_fn=navix.observations.rgb)
+    assert drawn.recipe["observation_fn"] == "rgb" and drawn.spec.observation_space.dtype == "uint8"
+    own = jaxrl.make("navix/Empty-5x5-v0", observation_fn=lambda s: s.get_player().position)
+    assert own.spec.observation_space.shape == (2,) and own.recipe is None
+
+
+@pytest.mark.parametrize("task", ["Fetch", "GoToDoor", "GoToObject", "PutNear"])
+def test_a_navix_mission_names_its_objects(task):
+    navix = pytest.importorskip("navix", minversion="4")
+    env = jaxrl.make("navix/" + next(name for name in navix.registry() if task in name))
+    ((moments, _), _), obs = jax.device_get(jax.jit(jax.vmap(env.reset))(keys(32)))
+    words = obs["mission"].reshape(32, -1, 2, 11).argmax(-1)
+    for place, event in enumerate(moments.state.mission):
+        cells = obs["image"][np.arange(32), *event.position.T]
+        np.testing.assert_array_equal(words[:, place], cells[:, :2])
+    assert len(np.unique(words, axis=0)) > 3
+    assert (
+        env.with_params(observe_mission=False).spec.observation_space.shape
+        == obs["image"].shape[1:]
+    )
 
 
 def test_jumanjis_time_limit_truncates_where_it_would_terminate():

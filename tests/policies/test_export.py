@@ -9,7 +9,7 @@ import pytest
 import jaxrl
 from jaxrl.core.spaces import split_mask
 from tests import toys
-from tests.helpers import keys, small
+from tests.helpers import keys, small, untrained
 
 onnxruntime = pytest.importorskip("onnxruntime")
 pytest.importorskip("jax2onnx")
@@ -18,6 +18,7 @@ pytest.importorskip("jax2onnx")
 def met(env, policy):
     """Return observations after some steps of sampled play."""
 
+    @jax.jit
     @jax.vmap
     def play(key):
         def step(carry, key):
@@ -50,7 +51,12 @@ def met(env, policy):
 )
 def test_onnx_runtime_gives_the_same_actions(algo, env, tmp_path):
     env = jaxrl.make(env)
-    policy = jaxrl.train(algo, env, jax.random.key(0), 640).policy
+    policy, rng = jax.device_get(untrained(algo, env)), np.random.default_rng(0)
+    # Every weight and statistic is moved off its start, as training would move it.
+    moved = jax.tree.map(
+        lambda x: x + 0.3 * rng.random(x.shape, x.dtype), policy.replace(spec=None)
+    )
+    policy = moved.replace(spec=policy.spec)
     policy.export(tmp_path / "policy.onnx")
     session, (obs, memory) = (
         onnxruntime.InferenceSession(tmp_path / "policy.onnx"),
@@ -61,6 +67,9 @@ def test_onnx_runtime_gives_the_same_actions(algo, env, tmp_path):
     expected = jax.tree.leaves(policy.step(memory, obs))
     for ours, theirs in zip(expected, session.run(None, inputs), strict=True):
         np.testing.assert_allclose(theirs, ours, atol=1e-4)
+    if "action_mask" in inputs:  # One that allows nothing allows everything.
+        none, every = (inputs | {"action_mask": np.full_like(obs.mask, on)} for on in (False, True))
+        np.testing.assert_array_equal(session.run(None, none), session.run(None, every))
     alone = session.run(["action"], {name: array[:1] for name, array in inputs.items()})
     np.testing.assert_allclose(alone[0], expected[0][:1], atol=1e-4)
 

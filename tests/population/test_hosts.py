@@ -6,29 +6,33 @@ import signal
 import socket
 import subprocess
 import sys
+from unittest import mock
 
+import jax
 import pytest
 
 from benchmarks import resume
 from jaxrl.cli import main
+from jaxrl.population import connection
 
-RUN = "q-learning --env Maze --env-param slip=0.2 --num-seeds 101 --total-steps 1e6"
+RUN = "q-learning --env Maze --env-param slip=0.2 --num-seeds 11 --total-steps 1e6"
 SWEEP = "sweep sarsa --env Maze --num-seeds 5 --grid num_envs=1,3 --grid gamma=0.9,1 --tensorboard"
 
 
 @pytest.fixture(scope="module")
 def alone(tmp_path_factory):
     out = tmp_path_factory.mktemp("alone")
-    resume.start(RUN, out).communicate()
+    main(["train", *RUN.split(), "--out", str(out)])
     return out
 
 
 @contextlib.contextmanager
-def started(*commands, devices=1):
+def started(*commands, devices=1, timeout=30):
     """Run a process for each command. Several are joined as hosts."""
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
-        join = f"--distributed --coordinator 127.0.0.1:{probe.getsockname()[1]} --host-timeout 8"
+        port = probe.getsockname()[1]
+    join = f"--distributed --coordinator 127.0.0.1:{port} --host-timeout {timeout}"
     env = os.environ | {"JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": str(devices)}
     with contextlib.ExitStack() as stack:
         processes = []
@@ -65,15 +69,16 @@ def test_three_devices_then_two_hosts_then_one_give_the_bits_of_one_device(alone
 
 
 @pytest.mark.parametrize("victim", [0, 1])
+@pytest.mark.long
 def test_a_lost_host_ends_the_run_and_it_resumes_on_one(alone, tmp_path, victim):
     command = f"train {RUN} --out {tmp_path}"
-    with started(*[f"{command} --checkpoint-seconds 0.02"] * 2) as hosts:
+    with started(*[f"{command} --checkpoint-seconds 0.02"] * 2, timeout=4) as hosts:
         resume.await_checkpoint(hosts[0], tmp_path)
         hosts[victim].kill()
         statuses, outputs = ended(hosts)
     assert statuses[1 - victim] != 0 and f"error: Host {victim} was lost" in outputs[1 - victim]
     assert resume.newest_checkpoint(tmp_path) and not (tmp_path / "summary.json").exists()
-    resume.start(RUN, tmp_path).communicate()
+    main(command.split())
     assert resume.same_bits(alone, tmp_path)
 
 
@@ -107,6 +112,29 @@ def test_one_hosts_mistake_is_named_on_all(tmp_path, flag, words):
 )
 def test_a_mistake_is_named_before_any_connection(flags, words, capsys):
     assert main(["train", *flags.split()]) == 2 and words in capsys.readouterr().err
+
+
+SLURM = dict(SLURM_JOB_ID="7", SLURM_STEP_NODELIST="node[3-4]", SLURM_NTASKS="2", SLURM_PROCID="0")
+
+
+@pytest.mark.parametrize(
+    "given, variables, address, gpus",
+    [
+        (("10.0.0.5:8476", 2, 0), {}, "10.0.0.5:8476", None),
+        (("10.0.0.5:8476", 2, 0), dict(SLURM, SLURM_LOCALID="1"), "10.0.0.5:8476", [1]),
+        (("node3:1", 2, 0), dict(SLURM_LOCALID="1", CUDA_VISIBLE_DEVICES="1"), "node3:1", None),
+        ((None, None, None), dict(SLURM, SLURM_LOCALID="1"), "node3:61447", [1]),
+    ],
+)
+def test_the_coordinator_has_one_address_and_a_process_one_gpu(given, variables, address, gpus):
+    with (
+        mock.patch.dict(os.environ, variables),
+        mock.patch("jax.distributed.initialize") as joined,
+        mock.patch.object(jax.config, "update"),
+    ):
+        connection._initialize(*given, timeout=30)
+    options = joined.call_args.kwargs
+    assert (options["coordinator_bind_address"], options["local_device_ids"]) == (address, gpus)
 
 
 def test_parallel_uses_every_device_whatever_the_count():

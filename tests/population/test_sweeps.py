@@ -11,8 +11,7 @@ import jaxrl
 from jaxrl.population import programs, tuning
 from jaxrl.population.runner import check
 from tests import toys
-from tests.helpers import assert_same_bits, small
-from tests.population.test_resume import stop_after
+from tests.helpers import assert_same_bits, small, stop_after
 
 MIXED = {"gamma": [0.9, 1.0], "num_envs": [1, 3], "env.max_steps_in_episode": [50, 100]}
 
@@ -100,6 +99,7 @@ def test_tuning_and_its_fresh_run_cost_a_third_of_the_sweep_at_most(settings, se
     assert rungs[0].settings == settings and rungs[-1].share_of_steps == 1
 
 
+@pytest.mark.long
 def test_tune_finds_the_grids_best_in_a_third_of_its_steps():
     algo, env = jaxrl.QLearning(), jaxrl.make("Maze", slip=0.3)
     grid = {"learning_rate": [0.003, 0.01, 0.03, 0.1, 0.3], "gamma": [0.3, 0.5, 0.7, 0.9, 1.0]}

@@ -26,7 +26,7 @@ def test_cases_worked_by_hand():
     assert stats.iqm([[9, 1, 3, 100], [0, 0, 1, 1]]).tolist() == [6, 0.5]
     # The first task is always won, and the second is half won and half tied.
     assert stats.probability_of_improvement([[5, 6], [2, 2]], [[1, 2], [1, 2]]).value == 0.875
-    assert stats.probability_of_improvement([5, 6, 7, 8], [1, 2, 3, 4]).low < 0.5
+    assert stats.probability_of_improvement(range(6, 12), range(6)).low < 0.55
     profile = stats.performance_profile([[0, 1, 2, 3], [3, 3]], [-1, 1, 3])
     assert profile.value.tolist() == [1, 0.75, 0]
     assert stats.aggregate_iqm([[0, 1, 2, 3], [4, 5, 6, 100]]).value == pytest.approx(3.5)
@@ -60,13 +60,48 @@ def test_the_interval_is_scipys_percentile_bootstrap_widened_for_small_samples(s
     ],
     ids=["normal", "skewed", "solved or not", "capped"],
 )
-def test_intervals_of_32_seeds_cover_the_true_iqm(draw):
+def test_intervals_cover_the_true_iqm_at_every_count_of_seeds(draw):
     rng = np.random.default_rng(0)
     truth, (_, low, high) = stats.iqm(draw(rng, 10**6)), stats.iqm_interval(draw(rng, (10_000, 32)))
-    assert 0.92 <= ((low <= truth) & (truth <= high)).mean() <= 0.97
+    assert 0.93 <= ((low <= truth) & (truth <= high)).mean() <= 0.97
+    for seeds in (stats.MIN_SEEDS, 7, 15):  # The last two keep more than half, which is the worst.
+        _, low, high = stats.iqm_interval(draw(rng, (4000, seeds)))
+        assert ((low <= truth) & (truth <= high)).mean() >= 0.93
 
 
-def test_the_other_intervals_cover_their_truths():
+@pytest.mark.parametrize("seeds", [6, 256])
+def test_equal_scores_claim_no_certainty(seeds):
+    scores = [0.1] * seeds
+    for estimate in (
+        stats.iqm_interval(scores),
+        stats.aggregate_iqm([scores, scores]),
+        stats.probability_of_improvement(scores, scores),
+        stats.rank([scores]).estimate,
+    ):
+        assert np.isnan(estimate[1:]).all() and np.isfinite(estimate.value)
+
+
+def test_scores_come_in_any_container():
+    pandas, x, y = pytest.importorskip("pandas"), [1.0, 2, 3, 9], [4.0, 0, 8, 6]
+    named, late = {"a": x, "b": y}, [pandas.Series(each, index=range(5, 9)) for each in (x, y)]
+    for scores in (
+        named,
+        named.values(),
+        iter([x, y]),
+        pandas.DataFrame(named),
+        pandas.Series(named),
+        late,
+    ):
+        assert stats.aggregate_iqm(scores).value == pytest.approx(3.75)
+    assert stats.iqm(named).tolist() == [2.5, 5] and stats.iqm(late[0]) == stats.iqm(iter(x)) == 2.5
+    assert stats.probability_of_improvement(named, {"b": y, "a": x}).value == 0.5
+    with pytest.raises(jaxrl.JaxrlError, match="same tasks"):
+        stats.probability_of_improvement(named, {"a": x, "c": y})
+
+
+def test_the_other_intervals_cover_their_truths(monkeypatch):
+    for module in (stats, stats.bootstrap):
+        monkeypatch.setattr(module, "RESAMPLES", 600)
     rng, levels = np.random.default_rng(0), np.linspace(-1.5, 1.5, 31)
 
     def share(estimates, truth):
@@ -82,8 +117,8 @@ def test_the_other_intervals_cover_their_truths():
 
 def test_a_diverged_agent_counts_as_the_worst():
     assert stats.iqm([NAN, 1, 2, 3]) == 1.5 and stats.iqm([NAN, NAN, 2, 3]) == -np.inf
-    assert stats.iqm_interval([NAN, 1, 2, 3]).low == -np.inf
-    assert stats.iqm_interval([NAN] + [7] * 63) == pytest.approx((7, 7, 7))
+    assert stats.iqm_interval([NAN, 1, 2, 3, 4, 5]).low == -np.inf
+    assert np.isfinite(stats.iqm_interval([NAN, *range(63)])).all()
     assert stats.probability_of_improvement([NAN], [-1e30]).value == 0
     assert stats.rank([[NAN, NAN, 9, 9], [1, 1, 1, 1]]).order.tolist() == [1, 0]
 
@@ -98,7 +133,7 @@ def test_leaders_are_those_that_cannot_be_told_from_the_first():
 
 
 def test_too_few_seeds_give_no_interval_and_no_verdict():
-    assert np.isnan(stats.iqm_interval([1, 2, 3])[1:]).all()
+    assert np.isnan(stats.iqm_interval([1, 2, 3, 4, 5])[1:]).all()
     assert stats.rank([[1, 2], [100, 200]]).leaders.all()
     with pytest.raises(jaxrl.JaxrlError, match="axis of seeds"):
         stats.iqm([])
