@@ -19,7 +19,7 @@ SCORES = [
     ("sac", "Pendulum-v1", 16, -175),
     ("td3", "Pendulum-v1", 16, -175),
     ("pqn", "CartPole-v1", 16, 475),
-    ("ppo", "navix/DoorKey-5x5-v0", 4, 0.8),
+    ("ppo", "navix/DoorKey-5x5-v0", 32, 0.8),
 ]
 
 

@@ -15,6 +15,7 @@ from jaxrl.core.settings import fields_of
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 EXAMPLES = sorted(set((ROOT / "examples").glob("*.py")) - {ROOT / "examples/common.py"})
+LONG = "meta-learning.md", "optuna_search.py"
 BLOCK = re.compile(r"^```(\w+)(?: title=(\S+))?\n(.*?)^```", re.DOTALL | re.MULTILINE)
 
 
@@ -23,7 +24,12 @@ def smaller(code):
     return code if "assert" in code else re.sub(r"(num.seeds.)(\d\d+)", r"\g<1>4", code)
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def cases(files):
+    marks = [[pytest.mark.long] * (file.name in LONG) for file in files]
+    return [pytest.param(f, marks=own, id=f.name) for f, own in zip(files, marks, strict=True)]
+
+
+@pytest.mark.parametrize("page", cases(PAGES))
 def test_examples_run_and_links_lead_somewhere(page, cli, monkeypatch):
     """Blocks run in order, in one folder. One with a title is a file, and is saved."""
     monkeypatch.setattr(sys, "path", [str(Path.cwd()), *sys.path])
@@ -52,7 +58,7 @@ def test_every_field_is_documented(name):
     assert [field for field in fields_of(ALGORITHMS[name]) if f"`{field}`" not in text] == []
 
 
-@pytest.mark.parametrize("script", EXAMPLES, ids=lambda script: script.name)
+@pytest.mark.parametrize("script", cases(EXAMPLES))
 def test_an_example_draws_its_picture(script, tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(script.parent)
     monkeypatch.setattr(sys, "argv", [str(script), str(tmp_path / "plot.png")])

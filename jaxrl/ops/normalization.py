@@ -7,6 +7,8 @@ import jax.numpy as jnp
 from flax import struct
 from jax import Array
 
+_FLOORS = 1e-36, 1e-8  # The least and the most that is added to a variance.
+
 
 def standardize(x: Array) -> Array:
     """Return `x` with mean 0 and variance 1. A single number has no spread, and is kept."""
@@ -42,7 +44,7 @@ class Moments(struct.PyTreeNode):
         """Return `x` in standard deviations from the mean, clipped to ±10."""
         # The first term never swamps the variance, however small the units. The second keeps
         # rounding error in a constant input from passing for a signal.
-        floor = jnp.clip(self.variance, 1e-36, 1e-8) + jnp.square(1e-5 * self.mean)
+        floor = jnp.clip(self.variance, *_FLOORS) + jnp.square(1e-5 * self.mean)
         return jnp.clip((x - self.mean) * jax.lax.rsqrt(self.variance + floor), -10, 10)
 
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import logging
 import re
 import shutil
 import tempfile
@@ -39,7 +40,7 @@ class Checkpoints:
         try:
             self.remove_older()
             self.path.mkdir(parents=True, exist_ok=True)
-            with _plainly_named(new) as alias:
+            with _plainly_named(new) as alias, _without_orbax_log():
                 _orbax().save(
                     alias, arrays | {"checksum": np.asarray(_checksum(arrays), np.uint32)}
                 )
@@ -47,7 +48,8 @@ class Checkpoints:
             _read(new)
         except Exception as error:  # Orbax reports a full disk in several types.
             self._remove(lambda n: n == number)
-            return str(error).partition(" [")[0].partition("\n")[0]
+            cause = str(error).partition(" [")[0].partition("\n")[0]
+            return "no space left" if "No space left" in str(error) else cause
         self._remove(lambda n: n not in (good, number))
         self._last_good = number
         return None
@@ -126,6 +128,17 @@ def _plainly_named(path: Path) -> Iterator[Path]:
     with tempfile.TemporaryDirectory() as scratch:
         Path(scratch, "run").symlink_to(path.parent, target_is_directory=True)
         yield Path(scratch, "run", path.name)
+
+
+@contextlib.contextmanager
+def _without_orbax_log() -> Iterator[None]:
+    """Each of its threads would print the traceback of an error that is also raised."""
+    log, nothing = logging.getLogger("absl"), logging.Filter("no such logger")
+    log.addFilter(nothing)
+    try:
+        yield
+    finally:
+        log.removeFilter(nothing)
 
 
 def _file_checksums(path: Path) -> dict[str, int]:

@@ -203,7 +203,8 @@ def _training_fingerprint(groups: Sequence[Group], scoring: tuple[int, bool]) ->
         stages = programs.outline(loop, trees.take(group.tickets, 0), *scoring)
         return [*map(program_digest, stages.programs), data_digest((loop.algo, loop.env))]
 
-    source = users_source([(group.loop.algo, group.loop.env) for group in groups])
+    loops = (group.loop for group in groups)
+    source = users_source([(loop.algo, loop.env.recipe is None and loop.env) for loop in loops])
     found = list(map(traced, groups))
     # JAX does not notice when code that it has traced is edited in this process.
     if source and traced(groups[0], uuid.uuid4().hex) != found[0]:

@@ -22,7 +22,8 @@ from jaxrl.training.loop import Loop
 _CPU_WAVE_BYTES = 512e6
 # Compiling, Orbax and the allocator's slack come after the plan is made. Each further group of a
 # sweep adds a program that stays compiled.
-_RESERVE, _PROGRAM_BYTES = 550e6, 80e6
+_RESERVE, _PROGRAM_BYTES = 700e6, 80e6
+_COMPILER_BYTES = 600e6  # Of that reserve.
 _CPU_TILE_BYTES = 64e6  # Of agents' state.
 _UNITS = {"": 1, "k": 1e3, "m": 1e6, "g": 1e9, "t": 1e12}
 
@@ -77,7 +78,7 @@ class Planner:
     tickets: Ticket
     room: Room
     # Copies of this host's wave that a checkpoint needs: the first host gathers every host's wave,
-    # and Orbax buffers them all again as it writes.
+    # Orbax buffers them all again as it writes, and then they are read back.
     copies: int
     scoring: tuple[int, bool]  # The episodes of an evaluation, and whether it is greedy.
 
@@ -86,7 +87,7 @@ class Planner:
         shapes, (_, self._program, self._scoring) = programs.outline(
             self.loop, self.ticket, *self.scoring
         )
-        self._state = count_bytes(shapes)
+        self._state, self._excess = count_bytes(shapes), 0.0
         self._on_host = self._state * (self.copies + (self.room.accelerator is None))
         self.result_bytes = self.agents * count_bytes(jax.eval_shape(self.loop.finish, shapes))
 
@@ -125,19 +126,22 @@ class Planner:
         devices = machine.devices()[: int(min(-(-self.agents // width), most_on_host))]
         most_on_host //= len(devices)
         # From here on, everything is for one device.
-        held, room = self._on_host, host_room / len(devices)
+        held, allowed = self._on_host, host_room / len(devices)
         if self.room.accelerator is not None:
-            held, room = self._state, self.room.accelerator
-        width = int(min(width, room // held, most_on_host))
+            held, allowed = self._state, self.room.accelerator
+        width = int(min(width, allowed // held, most_on_host))
         while True:
             width = next(w for w in range(width, 0, -1) if begun % w == 0)
             row = trees.take(self.tickets, np.zeros(width * len(devices), int))
             crowded = machine.is_crowded(-(-self.agents // width))
-            compiled = programs.compile_programs(self.loop, row, devices, crowded, *self.scoring)
+            compiled = self._compile(row, devices, crowded)
+            room = allowed - self._excess / len(devices)
             scratch = max(compiled.scratch.values())
             tile = width * held + scratch
             if tile <= room:
                 break
+            if room < 0:
+                raise self._too_large(tile / width, room)
             if width == 1:
                 raise self._too_large(
                     tile, room, in_evaluation=scratch == compiled.scratch["score"]
@@ -150,6 +154,14 @@ class Planner:
         depth = max(int(agents) // (width * workers), 1)
         loop = jax.device_put(self.loop, machine.sharding(devices, False))
         return Plan(compiled, loop, width, devices, workers, depth, self._state)
+
+    def _compile(self, row: Ticket, devices: machine.Devices, crowded: bool) -> Programs:
+        """A large program, such as a physics engine's, takes more than is set aside for it."""
+        before = machine.process_memory()
+        compiled = programs.compile_programs(self.loop, row, devices, crowded, *self.scoring)
+        if self.room.accelerator is None:
+            self._excess += max(machine.process_memory() - before - _COMPILER_BYTES, 0)
+        return compiled
 
     def _too_large(self, needed: float, room: float, in_evaluation: bool = False) -> JaxrlError:
         if room < 0 and needed < _CPU_TILE_BYTES:
@@ -165,7 +177,7 @@ class Planner:
     def _least(self, needed: float) -> str:
         if self.room.taken is None:
             return ""
-        least = self.room.taken + self._results + needed + _CPU_TILE_BYTES
+        least = self.room.taken + self._excess + self._results + needed + _CPU_TILE_BYTES
         return f" The least max_memory that would do is {10 * math.ceil(least / 1e7)}MB."
 
     def _weighty_fields(self) -> list[str]:

@@ -98,7 +98,7 @@ def run(
         title = f"{job.config['algorithm']} on {env.name}"
         display = stack.enter_context(Display(title, job.steps, progress and hosts.index == 0))
         driver = Driver(job.groups, hosts, display, board, folder, job.checkpoint_seconds, stop)
-        result = _train(job, driver, 2 * hosts.count * bool(path), began)
+        result = _train(job, driver, 3 * hosts.count * bool(path), began)
         if folder:
             result = _saved(result, folder)
         # A signal may come too late to save any work, but the caller must still stop.

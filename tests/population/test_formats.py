@@ -39,14 +39,18 @@ def test_every_kind_of_run_opens_and_resumes(stored, name, monkeypatch):
         for policy in (first, jaxrl.load_policy(folder / "policy.safetensors", case.network)):
             for ours, theirs in zip(outputs(policy), expected, strict=True):
                 np.testing.assert_allclose(ours, theirs, rtol=1e-4, atol=1e-5)
-        assert case.run(folder / "finished").finished == finished.finished
 
         resumed_at.clear()
-        resumed = case.run(folder / "stopped")
+        with monkeypatch.context() as patch:
+            if folder == stored / "1/dqn-prioritized":
+                # Version 0.1 drew a wrapped task's starts itself, and shrank tiny readings.
+                patch.setattr("jaxrl.envs.gymnax_stack.Stack.resets", False)
+                patch.setattr("jaxrl.ops.normalization._FLOORS", (1e-8, 1e-8))
+            assert case.run(folder / "finished").finished == finished.finished
+            resumed = case.run(folder / "stopped")
         assert resumed_at[0] > 0 and not resumed.diverged.any()
-        assert jax.tree.structure(
-            jaxrl.load(folder / "stopped", case.network).stacks[0].policies
-        ) == (jax.tree.structure(finished.stacks[0].policies))
+        both = jaxrl.load(folder / "stopped", case.network), finished
+        assert len({jax.tree.structure(each.stacks[0].policies) for each in both}) == 1
         # Networks amplify rounding, which differs between processors. Tables agree to the end.
         points = slice(None if not hasattr(case.algo, "network") else 2)
         for metric, curves in finished.metrics.items():

@@ -82,6 +82,7 @@ def test_a_lost_host_ends_the_run_and_it_resumes_on_one(alone, tmp_path, victim)
     assert resume.same_bits(alone, tmp_path)
 
 
+@pytest.mark.long  # It is compared with the bits of other processes.
 def test_two_hosts_make_one_folder_and_return_it_when_asked_again(tmp_path, cli):
     commands = [f"{SWEEP} --out {tmp_path / name}" for name in ("first", "second")]
     for _ in range(2):

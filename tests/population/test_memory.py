@@ -41,6 +41,12 @@ def test_a_refusal_names_the_field_to_lower(algo, options, field):
         jaxrl.run(algo, jaxrl.make("CartPole-v1"), 1e9, max_memory="1GB", **options)
 
 
+def test_what_a_large_program_takes_to_compile_counts_against_a_cap(monkeypatch):
+    monkeypatch.setattr(machine, "process_memory", mock.Mock(side_effect=[2e8, 2e8, 2.2e9]))
+    with pytest.raises(jaxrl.JaxrlError, match=r"would do is 23\d0MB"):
+        jaxrl.run(jaxrl.QLearning(), jaxrl.make("Maze"), 400, max_memory="2GB")
+
+
 @pytest.mark.parametrize("name", ["memory.max", "memory/memory.limit_in_bytes"])
 def test_a_containers_limit_counts(tmp_path, name):
     (tmp_path / "memory").mkdir()
