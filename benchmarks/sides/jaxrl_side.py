@@ -21,6 +21,7 @@ from jaxrl.population.tiles import over_tile
 
 def prepare(side: str, work: Workload) -> Callable[[int], Timing]:
     env = jaxrl.make(work.env)
+    algo: Any
     algo, steps = ALGORITHMS[work.algorithm](**work.settings), work.total_steps
     if work.name == "solve":
         algo, steps, _ = jaxrl.preset(work.algorithm, work.env)

@@ -1,23 +1,22 @@
-"""The learning methods, one to a file."""
+"""The learning methods, one to a file, by family."""
 
-from typing import Any
-
-from jaxrl.algorithms.actor_critic import ActorCritic
-from jaxrl.algorithms.double_q_learning import DoubleQLearning
-from jaxrl.algorithms.dqn import DQN
-from jaxrl.algorithms.monte_carlo import MonteCarloControl, MonteCarloPrediction
-from jaxrl.algorithms.ppo import PPO
-from jaxrl.algorithms.pqn import PQN
-from jaxrl.algorithms.q_learning import QLearning
-from jaxrl.algorithms.reinforce import REINFORCE
-from jaxrl.algorithms.sac import SAC
-from jaxrl.algorithms.sarsa import SARSA
-from jaxrl.algorithms.td3 import TD3
-from jaxrl.algorithms.td_prediction import TDPrediction
-from jaxrl.algorithms.trpo import TRPO
+from jaxrl.algorithms.continuous.sac import SAC
+from jaxrl.algorithms.continuous.td3 import TD3
+from jaxrl.algorithms.policy_gradient.actor_critic import ActorCritic
+from jaxrl.algorithms.policy_gradient.ppo import PPO
+from jaxrl.algorithms.policy_gradient.reinforce import REINFORCE
+from jaxrl.algorithms.policy_gradient.trpo import TRPO
+from jaxrl.algorithms.tabular.double_q_learning import DoubleQLearning
+from jaxrl.algorithms.tabular.monte_carlo import MonteCarloControl, MonteCarloPrediction
+from jaxrl.algorithms.tabular.q_learning import QLearning
+from jaxrl.algorithms.tabular.sarsa import SARSA
+from jaxrl.algorithms.tabular.td_prediction import TDPrediction
+from jaxrl.algorithms.value_based.dqn import DQN
+from jaxrl.algorithms.value_based.pqn import PQN
+from jaxrl.core.settings import Settings
 
 # By the names that the command line and `preset` use.
-ALGORITHMS: dict[str, type[Any]] = {
+ALGORITHMS: dict[str, type[Settings]] = {
     "monte-carlo-prediction": MonteCarloPrediction,
     "td-prediction": TDPrediction,
     "monte-carlo-control": MonteCarloControl,

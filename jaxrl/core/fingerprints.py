@@ -221,7 +221,7 @@ def is_users_file(file: str) -> bool:
 
 def own_source_digest(algorithm: type) -> str:
     """Return a hash of those of jaxrl's files that decide what an algorithm learns."""
-    folders = "ops", "networks", "training", "envs"
+    folders = "ops", "networks", "training", "envs", "algorithms/shared"
     files = sorted(file for folder in folders for file in (_PACKAGE / folder).rglob("*.py"))
     bases = (base for base in algorithm.__mro__ if _top_module(base) == "jaxrl")
     files += [Path(inspect.getfile(base)) for base in bases]

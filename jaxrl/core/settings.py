@@ -8,7 +8,7 @@ import math
 import types
 import typing
 from collections import abc
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Annotated, Any, ClassVar, Literal, NamedTuple, Self, dataclass_transform
 
 import flax.linen
@@ -25,9 +25,40 @@ class Default(int):
     """A count that comes from a preset or a default. Arithmetic makes it a plain int."""
 
 
-def setting(default: Any, help: str, low: float = 0, high: float = 1e9) -> Any:
-    """Declare a field with its help text and, for numbers, its inclusive range."""
-    return dataclasses.field(default=default, metadata={"help": help, "low": low, "high": high})
+# Given an instance, returns why one of its fields has no effect, or None if it has.
+Condition = Callable[[Any], str | None]
+
+
+def setting(
+    default: Any,
+    help: str,
+    low: float = 0,
+    high: float = 1e9,
+    *,
+    used: Condition | None = None,
+    check: Callable[[Any], None] | None = None,
+) -> Any:
+    """Declare a field with its help text and, for numbers, its inclusive range.
+
+    `used` says when the field has any effect, as `when` does. A sweep over it is refused otherwise.
+    `check` is called with each new instance, and raises if the field does not go with the others.
+    """
+    declared = {"help": help, "low": low, "high": high, "used": used, "cross_check": check}
+    metadata = {name: value for name, value in declared.items() if value is not None}
+    return dataclasses.field(default=default, metadata=metadata)
+
+
+def when(**wanted: object) -> Condition:
+    """Return the condition that each named field has some value, or one of a tuple of values."""
+
+    def unmet(settings: Settings) -> str | None:
+        for name, value in wanted.items():
+            allowed = value if isinstance(value, tuple) else (value,)
+            if getattr(settings, name) not in allowed:
+                return f"unless {name} is {' or '.join(map(values.show, allowed))}"
+        return None
+
+    return unmet
 
 
 class Field(NamedTuple):
@@ -39,6 +70,8 @@ class Field(NamedTuple):
     low: float = -math.inf
     high: float = math.inf
     pytree_node: bool | None = None  # As `flax.struct.field` sets it. By default the type decides.
+    used: Condition | None = None
+    cross_check: Callable[[Any], None] | None = None
 
     @property
     def choices(self) -> tuple[str, ...]:
@@ -56,7 +89,8 @@ class Field(NamedTuple):
         if self.type is float:
             return values.real(name, value, self.low, self.high)
         if self.type is int:
-            return values.whole(name, value, self.low, self.high)
+            count = values.whole(name, value, self.low, self.high)
+            return Default(count) if isinstance(value, Default) else count
         if self.type is bool:
             return values.flag(name, value)
         if self.type == tuple[int, ...]:
@@ -133,6 +167,12 @@ class Settings:
         self._fill(defaults | given, chosen=given)
         return self
 
+    @property
+    def ignored_fields(self) -> dict[str, str]:
+        """The fields that the others leave without effect, and why."""
+        conditions = ((name, field.used) for name, field in fields_of(type(self)).items())
+        return {name: reason for name, used in conditions if used and (reason := used(self))}
+
     def check(self) -> None:
         """Raise if the fields, each valid alone, do not go together."""
 
@@ -151,6 +191,9 @@ class Settings:
                 raise JaxrlError(f"{type(self).__name__} needs a value for {name}.")
             vars(self)[name] = field.check(name, value)
         vars(self)["chosen"] = frozenset(chosen)
+        for field in fields.values():
+            if field.cross_check:
+                field.cross_check(self)
         self.check()
 
     def _flatten(self) -> tuple[list[Any], tuple[Any, ...]]:

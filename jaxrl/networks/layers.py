@@ -47,13 +47,13 @@ class GRU(nn.Module):
 
         def step(memory: Array, inputs: tuple[Array, Array]) -> tuple[Array, Array]:
             memory = jnp.where(inputs[1][:, None], 0, memory)
-            seen, recalled = jnp.split(inputs[0], 3, -1), jnp.split(matmul(memory, kernel), 3, -1)
-            keep = nn.sigmoid(seen[0] + recalled[0] + 1)  # The 1 makes it remember at first.
-            new = jnp.tanh(seen[1] + nn.sigmoid(seen[2] + recalled[2]) * recalled[1])
+            from_x, from_h = jnp.split(inputs[0], 3, -1), jnp.split(matmul(memory, kernel), 3, -1)
+            keep = nn.sigmoid(from_x[0] + from_h[0] + 1)  # The 1 favours keeping, at first.
+            new = jnp.tanh(from_x[1] + nn.sigmoid(from_x[2] + from_h[2]) * from_h[1])
             return (keep * memory + (1 - keep) * new,) * 2
 
-        seen = Linear(3 * size, 1.0, name="inputs")(x)  # For all steps in one product.
+        from_x = Linear(3 * size, 1.0, name="inputs")(x)  # For all steps in one product.
         if x.shape[0] == batch:
-            return step(memory, (seen, starts))[0]
-        sequence = seen.reshape(-1, batch, 3 * size), starts.reshape(-1, batch)
+            return step(memory, (from_x, starts))[0]
+        sequence = from_x.reshape(-1, batch, 3 * size), starts.reshape(-1, batch)
         return jax.lax.scan(step, memory, sequence)[1].reshape(-1, size)

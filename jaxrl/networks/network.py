@@ -10,17 +10,20 @@ from jax import Array
 
 from jaxrl.core.errors import JaxrlError, brief
 from jaxrl.core.spaces import Box, Composite, Discrete, ObservationSpace, batch_shape, map_parts
-from jaxrl.networks import images
+from jaxrl.core.types import Observation, Params, PyTree
+from jaxrl.networks import heads, images
 from jaxrl.networks.images import ImageLayout
 from jaxrl.networks.layer_norm import LayerNorm
 from jaxrl.networks.layers import GRU, Linear
 
 Activation = Literal["tanh", "relu", "elu", "gelu", "swish"]
+GRUInputs = tuple[Array, Array]  # The hidden state, and whether each observation starts an episode.
 
 
 class Network(nn.Module):
-    """Convolutions for each image in the observation, then a multilayer perceptron.
+    """A torso that turns an observation into features, and a head that turns those into outputs.
 
+    The torso has convolutions for each image in the observation, and then a multilayer perceptron.
     Observations may have any leading batch axes. An `action`, if given, joins the perceptron's
     input. A user's `torso` takes the place of both, though an action still needs the perceptron.
     """
@@ -37,33 +40,26 @@ class Network(nn.Module):
 
     @nn.compact
     def __call__(
-        self, obs: Any, action: Array | None = None, recall: tuple[Array, Array] | None = None
-    ) -> Any:
-        """Return the outputs. Given `recall`, a `GRU`'s other inputs, also return its memory."""
-        space = self.observation_space
-        batch = batch_shape(space, obs)
-        count, categories = math.prod(batch), 0
-        if isinstance(space, Discrete) and self.torso is None and action is None and not recall:
-            x, categories = obs.reshape(count), space.n  # The first layer takes these as they are.
-        else:
-            x = self._features(map_parts(lambda s, x: self._floats(s, x, count), space, obs), count)
-        if action is not None:
-            x = jnp.concatenate([x, action.reshape(count, -1)], -1)
-        sizes = self.hidden_sizes if self.torso is None or action is not None else ()
-        for layer, size in enumerate(sizes):
-            x, categories = self._layer(f"hidden_{layer}", x, size, categories), 0
-        if recall:
-            before, starts = recall
+        self, obs: Observation, action: Array | None = None, hidden: GRUInputs | None = None
+    ) -> tuple[Array, Array | None]:
+        """Return the outputs and, given `hidden`, the next state of a GRU before the head."""
+        batch = batch_shape(self.observation_space, obs)
+        x, categories = self._torso(obs, action, math.prod(batch), one_hot=hidden is not None)
+        memory = None
+        if hidden is not None:
+            before, starts = hidden
             memory = GRU(name="memory")(x, before.reshape(-1, before.shape[-1]), starts.ravel())
-            x = jnp.concatenate([x, memory], -1)
-        x = Linear(self.outputs + self.dueling, self.output_gain, categories, name="output")(x)
-        if self.dueling:
-            value, advantages = x[:, :1], x[:, 1:]
-            x = value + advantages - advantages.mean(-1, keepdims=True)
-        x = x.reshape(*batch, self.outputs)
-        return (x, memory.reshape(*batch, memory.shape[-1])) if recall else x
+            x, memory = jnp.concatenate([x, memory], -1), memory.reshape(*batch, memory.shape[-1])
+        head = heads.dueling if self.dueling else heads.linear
+        x = head(x, self.outputs, self.output_gain, categories)
+        return x.reshape(*batch, self.outputs), memory
 
-    def first_params(self, key: Array, *inputs: Any, **more: Any) -> Any:
+    def run(self, params: Params, obs: Observation, action: Array | None = None) -> Array:
+        """Return the outputs of a network that has no GRU, as [..., outputs]."""
+        outputs: PyTree = self.apply({"params": params}, obs, action)
+        return outputs[0]
+
+    def init_params(self, key: Array, *inputs: PyTree, **more: PyTree) -> Params:
         """Return new weights, or explain what is wrong with a user's torso."""
         try:
             variables = self.init(key, *inputs, **more)
@@ -80,7 +76,27 @@ class Network(nn.Module):
         return variables["params"]
 
     @nn.nowrap
-    def _features(self, inputs: Any, count: int) -> Array:
+    def _torso(
+        self, obs: Observation, action: Array | None, count: int, one_hot: bool
+    ) -> tuple[Array, int]:
+        """Return features as [count, size] and 0, or else indices as [count] and their number.
+
+        A discrete observation stays an index, which `Linear` takes as it is, for as long as it can.
+        """
+        space, categories = self.observation_space, 0
+        if isinstance(space, Discrete) and self.torso is None and action is None and not one_hot:
+            x, categories = obs.reshape(count), space.n
+        else:
+            x = self._features(map_parts(lambda s, x: self._floats(s, x, count), space, obs), count)
+        if action is not None:
+            x = jnp.concatenate([x, action.reshape(count, -1)], -1)
+        sizes = self.hidden_sizes if self.torso is None or action is not None else ()
+        for layer, size in enumerate(sizes):
+            x, categories = self._layer(f"hidden_{layer}", x, size, categories), 0
+        return x, categories
+
+    @nn.nowrap
+    def _features(self, inputs: Observation, count: int) -> Array:
         """Return one vector for each observation, [count, features]."""
         if self.torso is not None:
             features = self.torso(inputs)

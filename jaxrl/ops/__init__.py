@@ -1,9 +1,10 @@
 """Pure maths on arrays. Everything here works under `jit` and `vmap`."""
 
-from jaxrl.ops.backlog import Backlog
 from jaxrl.ops.distributions import (
+    ActorDistribution,
     Categorical,
-    Dithered,
+    ClippedGaussian,
+    Distribution,
     EpsilonGreedy,
     Gaussian,
     MultiCategorical,
@@ -12,8 +13,10 @@ from jaxrl.ops.distributions import (
     pick,
     sample_index,
 )
+from jaxrl.ops.episode_buffer import EpisodeBuffer
 from jaxrl.ops.gradients import clip_by_norm
 from jaxrl.ops.losses import (
+    adapt_kl_coef,
     approximate_kl,
     clipped_surrogate_loss,
     explained_variance,
@@ -23,7 +26,7 @@ from jaxrl.ops.losses import (
     value_loss,
 )
 from jaxrl.ops.minibatches import minibatch_indices, nearest_divisors
-from jaxrl.ops.normalization import Moments, RewardScale, standardize
+from jaxrl.ops.normalization import Moments, RewardStats, standardize
 from jaxrl.ops.priorities import Priorities
 from jaxrl.ops.replay import Replay
 from jaxrl.ops.returns import (
@@ -34,25 +37,27 @@ from jaxrl.ops.returns import (
     td_errors,
     td_targets,
 )
-from jaxrl.ops.sums import LONG_SUM, add_exactly
-from jaxrl.ops.tables import action_probabilities, lookup, nudge
+from jaxrl.ops.sums import LONG_SUM, kahan_add
+from jaxrl.ops.tables import action_probabilities, lookup, update_table
 from jaxrl.ops.trust_region import conjugate_gradient, line_search
 
 __all__ = [
     "LONG_SUM",
-    "Backlog",
+    "ActorDistribution",
     "Categorical",
-    "Dithered",
+    "ClippedGaussian",
+    "Distribution",
+    "EpisodeBuffer",
     "EpsilonGreedy",
     "Gaussian",
     "Moments",
     "MultiCategorical",
     "Priorities",
     "Replay",
-    "RewardScale",
+    "RewardStats",
     "SquashedGaussian",
     "action_probabilities",
-    "add_exactly",
+    "adapt_kl_coef",
     "approximate_kl",
     "clip_by_norm",
     "clipped_surrogate_loss",
@@ -60,6 +65,7 @@ __all__ = [
     "discounted_returns",
     "explained_variance",
     "gae",
+    "kahan_add",
     "kl_penalty_loss",
     "lambda_returns",
     "line_search",
@@ -68,7 +74,6 @@ __all__ = [
     "minibatch_indices",
     "n_step_returns",
     "nearest_divisors",
-    "nudge",
     "pick",
     "policy_gradient_loss",
     "q_learning_targets",
@@ -76,5 +81,6 @@ __all__ = [
     "standardize",
     "td_errors",
     "td_targets",
+    "update_table",
     "value_loss",
 ]

@@ -2,13 +2,32 @@
 
 import itertools
 import math
-from typing import NamedTuple
+from typing import NamedTuple, Protocol, Self
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
 _FEW = 16
+
+
+class Distribution(Protocol):
+    def mode(self) -> Array:
+        """Return the greedy action."""
+
+    def sample(self, noise: Array, /) -> Array:
+        """Return an action, given uniform noise if it is discrete and normal noise if not."""
+
+
+class ActorDistribution(Distribution, Protocol):
+    """One that a policy gradient can be taken through."""
+
+    def log_prob(self, action: Array) -> Array: ...
+
+    def entropy(self) -> Array: ...
+
+    def kl(self, other: Self) -> Array:
+        """Return KL(self ‖ other)."""
 
 
 def pick(values: Array, index: Array) -> Array:
@@ -158,7 +177,7 @@ class SquashedGaussian(NamedTuple):
         return Gaussian(*self).log_prob_of_sample(normal) - log_slope.sum(-1)
 
 
-class Dithered(NamedTuple):
+class ClippedGaussian(NamedTuple):
     """A fixed action in [-1, 1], plus normal noise, clipped."""
 
     action: Array

@@ -5,8 +5,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from jaxrl.core.types import Scalar
 from jaxrl.ops.distributions import pick
-from jaxrl.ops.returns import Scalar, td_targets
+from jaxrl.ops.returns import td_targets
 
 
 def clipped_surrogate_loss(ratios: Array, advantages: Array, *, clip_eps: Scalar) -> Array:
@@ -22,6 +23,12 @@ def kl_penalty_loss(ratios: Array, advantages: Array, kl: Array, *, kl_coef: Sca
     return -(ratios * advantages - kl_coef * kl).mean()
 
 
+def adapt_kl_coef(kl_coef: Array, kl: Array, target: Scalar) -> Array:
+    """Return β doubled if `kl` is above 1.5 times its target, or halved if it is below 1/1.5."""
+    factor = jnp.select([kl > 1.5 * target, kl < target / 1.5], [2, 0.5], 1)
+    return jnp.clip(factor * kl_coef, 1e-4, 1e4)  # It could never come back from 0 or ∞.
+
+
 def policy_gradient_loss(log_probs: Array, signals: Array) -> Array:
     """Return −mean(log π(a|s) · signal), whose gradient is the score-function estimator."""
     chex.assert_equal_shape([log_probs, signals])
@@ -35,14 +42,14 @@ def value_loss(values: Array, targets: Array, weights: Scalar = 1.0) -> Array:
 
 
 def q_learning_targets(
-    rewards: Array, next_q: Array, chooser_q: Array, terminated: Array, *, gamma: Scalar
+    rewards: Array, next_q: Array, argmax_q: Array, terminated: Array, *, gamma: Scalar
 ) -> Array:
-    """Return r + γ `next_q`[argmax `chooser_q`]. Both are [..., actions], the rest [...].
+    """Return r + γ `next_q`[argmax `argmax_q`]. Both are [..., actions], the rest [...].
 
     Pass the same values twice for Q-learning, and two different estimates for double Q-learning.
     """
-    chex.assert_equal_shape([next_q, chooser_q])
-    return td_targets(rewards, pick(next_q, chooser_q.argmax(-1)), terminated, gamma=gamma)
+    chex.assert_equal_shape([next_q, argmax_q])
+    return td_targets(rewards, pick(next_q, argmax_q.argmax(-1)), terminated, gamma=gamma)
 
 
 def approximate_kl(log_ratios: Array) -> Array:

@@ -48,7 +48,7 @@ class Moments(struct.PyTreeNode):
         return jnp.clip((x - self.mean) * jax.lax.rsqrt(self.variance + floor), -10, 10)
 
 
-class RewardScale(struct.PyTreeNode):
+class RewardStats(struct.PyTreeNode):
     """Tracks the typical size of a discounted return, by which rewards are then divided.
 
     The size is a root mean square. A standard deviation would be 0 for a constant return, and the

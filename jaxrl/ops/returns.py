@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-Scalar = float | Array
+from jaxrl.core.types import Scalar
 
 
 def td_targets(rewards: Array, next_values: Array, terminated: Array, *, gamma: Scalar) -> Array:

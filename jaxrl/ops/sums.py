@@ -8,14 +8,14 @@ from jax import Array
 LONG_SUM = 1000  # A plain sum of up to this many terms keeps about five digits.
 
 
-def add_exactly(total: Array, term: Array, rounding: Array | None) -> tuple[Array, Any]:
+def kahan_add(total: Array, term: Array, rounding: Array | None) -> tuple[Array, Any]:
     """Return `total + term`, and what rounding lost, to be passed back next time (Kahan, 1965).
 
     If `rounding` is None, the sum is a plain one.
 
     >>> total, rounding = jnp.float32(2**24), jnp.float32(0)
     >>> for _ in range(4):
-    ...     total, rounding = add_exactly(total, 1.0, rounding)
+    ...     total, rounding = kahan_add(total, 1.0, rounding)
     >>> int(total) - 2**24
     4
     """

@@ -25,7 +25,7 @@ def _flat(table: Array, index: tuple[Array | int, ...]) -> Any:
     return flat
 
 
-def nudge(
+def update_table(
     table: Array, cells: tuple[Array, ...], targets: Array, rate: Any, where: Array | None = None
 ) -> tuple[Array, Array]:
     """Return `table` with each cell moved a fraction `rate` towards its target, and the errors.
@@ -34,7 +34,7 @@ def nudge(
     [num_envs]. A cell that several environments name moves once, towards their mean target, so
     the step size does not grow with their number, and no device's order of writing matters.
 
-    >>> nudge(jnp.zeros(2), (jnp.array([1, 1]),), jnp.array([2.0, 6.0]), 0.5)[0].tolist()
+    >>> update_table(jnp.zeros(2), (jnp.array([1, 1]),), jnp.array([2.0, 6.0]), 0.5)[0].tolist()
     [0.0, 2.0]
     """
     values, flat = lookup(table, *cells), _flat(table, cells)

@@ -1,7 +1,5 @@
 """Policies whose knowledge is in networks."""
 
-from typing import Any
-
 import jax.numpy as jnp
 from flax import struct
 from jax import Array
@@ -9,6 +7,7 @@ from jax import Array
 from jaxrl import ops
 from jaxrl.core.errors import JaxrlError
 from jaxrl.core.spaces import Box, MultiDiscrete, Space, map_parts, split_mask
+from jaxrl.core.types import Observation, Params, PyTree
 from jaxrl.networks import Network
 from jaxrl.policies.policy import Policy
 from jaxrl.policies.storage import storable
@@ -17,15 +16,15 @@ from jaxrl.policies.storage import storable
 class NeuralPolicy(Policy):
     """Weights, with the normalisation that they were trained under."""
 
-    params: Any
-    observation_moments: Any  # `Moments` for each array of an observation, or None.
+    params: Params
+    observation_moments: PyTree  # `Moments` for each array of an observation, or None.
     reward_scale: Array  # Networks estimate values in units of this.
 
     @property
     def is_stacked(self) -> bool:
         return jnp.ndim(self.reward_scale) > 0
 
-    def inputs(self, obs: Any) -> Any:
+    def inputs(self, obs: Observation) -> Observation:
         """Return observations as the networks see them."""
         obs, _ = split_mask(obs)
         if self.observation_moments is None:
@@ -45,30 +44,30 @@ class ActorPolicy(NeuralPolicy):
     actor: Network = struct.field(pytree_node=False)
     critic: Network | None = struct.field(pytree_node=False)
 
-    def outputs(self, name: str, obs: Any) -> Any:
+    def outputs(self, name: str, obs: Observation) -> Array:
         """Return what the actor's or the critic's network gives."""
-        return getattr(self, name).apply({"params": self.params[name]}, self.inputs(obs))
+        return getattr(self, name).run(self.params[name], self.inputs(obs))
 
-    def distribution(self, obs: Any) -> Any:
+    def distribution(self, obs: Observation) -> ops.ActorDistribution:
         return self.distribution_of(self.outputs("actor", obs), split_mask(obs)[1])
 
-    def distribution_of(self, outputs: Array, mask: Array | None) -> Any:
+    def distribution_of(self, outputs: Array, mask: Array | None) -> ops.ActorDistribution:
         space = self.choice_space
         if isinstance(space, Box):
             return ops.Gaussian(outputs, jnp.broadcast_to(self.params["log_std"], outputs.shape))
         if isinstance(space, MultiDiscrete):
             logits = outputs.reshape(*outputs.shape[:-1], *space.mask_shape)
-            allowed: Any = space.options if mask is None else mask & space.options
+            allowed = jnp.asarray(space.options) if mask is None else mask & space.options
             return ops.MultiCategorical(ops.mask_out(logits, allowed))
         return ops.Categorical(ops.mask_out(outputs, mask))
 
-    def scaled_value(self, obs: Any) -> Array:
+    def scaled_value(self, obs: Observation) -> Array:
         """Return the critic's output, in units of `reward_scale`."""
         if self.critic is None:
             raise JaxrlError("This policy was trained without a critic, so it has no values.")
         return self.outputs("critic", obs)[..., 0]
 
-    def state_value(self, obs: Any) -> Array:
+    def state_value(self, obs: Observation) -> Array:
         return self.reward_scale * self.scaled_value(obs)
 
 
@@ -83,18 +82,18 @@ class QPolicy(NeuralPolicy):
     def choice_space(self) -> Space:
         return self.spec.choice_space(jointly=True)
 
-    def scaled_q_values(self, obs: Any) -> Any:
+    def scaled_q_values(self, obs: Observation) -> Array:
         """Return the network's outputs, [..., actions], in units of `reward_scale`."""
-        outputs: Any = self.network.apply({"params": self.params}, self.inputs(obs))
+        outputs = self.network.run(self.params, self.inputs(obs))
         return ops.mask_out(outputs, self._mask(obs))
 
-    def distribution(self, obs: Any) -> ops.EpsilonGreedy:
+    def distribution(self, obs: Observation) -> ops.EpsilonGreedy:
         return ops.EpsilonGreedy(self.scaled_q_values(obs), self.epsilon, self._mask(obs))
 
-    def state_value(self, obs: Any) -> Array:
+    def state_value(self, obs: Observation) -> Array:
         return self.reward_scale * self.scaled_q_values(obs).max(-1)
 
-    def _mask(self, obs: Any) -> Array | None:
+    def _mask(self, obs: Observation) -> Array | None:
         space, (_, mask) = self.spec.action_space, split_mask(obs)
         if isinstance(space, MultiDiscrete) and mask is not None:
             return space.joint_mask(mask)
@@ -106,26 +105,28 @@ class TwinCriticPolicy(NeuralPolicy):
     """A bounded continuous actor, with two estimates of Q(s, a).
 
     With a `noise_std` the actor is deterministic, and that much noise is added when sampling.
-    Without one, the actor gives its own spread.
+    Without one, the actor gives its own standard deviation.
     """
 
     noise_std: Array | None
     actor: Network = struct.field(pytree_node=False)
     critic: Network = struct.field(pytree_node=False)
 
-    def distribution(self, obs: Any) -> Any:
-        outputs: Any = self.actor.apply({"params": self.params["actor"]}, self.inputs(obs))
-        if self.noise_std is not None:
-            return ops.Dithered(jnp.tanh(outputs), self.noise_std)
-        mean, spread = jnp.split(outputs, 2, -1)
-        # The logarithm of the spread stays between −5 and 2, and starts near 0.
-        return ops.SquashedGaussian(mean, 3.5 * jnp.tanh(spread + 0.45) - 1.5)
+    def distribution(self, obs: Observation) -> ops.Distribution:
+        if self.noise_std is None:
+            return self.squashed_gaussian(obs)
+        outputs = self.actor.run(self.params["actor"], self.inputs(obs))
+        return ops.ClippedGaussian(jnp.tanh(outputs), self.noise_std)
 
-    def scaled_q_values(self, obs: Any, action: Array, critics: int = 2) -> Array:
+    def squashed_gaussian(self, obs: Observation) -> ops.SquashedGaussian:
+        mean, raw_std = jnp.split(self.actor.run(self.params["actor"], self.inputs(obs)), 2, -1)
+        # The log standard deviation stays between −5 and 2, and starts near 0.
+        return ops.SquashedGaussian(mean, 3.5 * jnp.tanh(raw_std + 0.45) - 1.5)
+
+    def scaled_q_values(self, obs: Observation, action: Array, critics: int = 2) -> Array:
         """Return the first critics' values, [critics, ...], for actions in [-1, 1]."""
         inputs, twins = self.inputs(obs), self.params["critics"][:critics]
-        both: Any = [self.critic.apply({"params": twin}, inputs, action) for twin in twins]
-        return jnp.stack(both)[..., 0]
+        return jnp.stack([self.critic.run(twin, inputs, action) for twin in twins])[..., 0]
 
-    def state_value(self, obs: Any) -> Array:
+    def state_value(self, obs: Observation) -> Array:
         return self.reward_scale * self.scaled_q_values(obs, self.distribution(obs).mode()).min(0)

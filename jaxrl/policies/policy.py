@@ -74,7 +74,7 @@ class Policy(struct.PyTreeNode):
         """Return the memory that an episode starts with, or None if the policy has none."""
         return None
 
-    def recalled(self, memory: Any, obs: Any) -> Any:
+    def with_memory(self, memory: Any, obs: Any) -> Any:
         """Return what `distribution` and `state_value` take."""
         return obs
 
@@ -159,7 +159,7 @@ def _step(policy: Policy, memory: Any, obs: Any, key: Array | None) -> tuple[Arr
 @jax.jit
 @usual_rules()
 def _value(policy: Policy, memory: Any, obs: Any) -> Array:
-    return policy.state_value(policy.recalled(memory, obs))
+    return policy.state_value(policy.with_memory(memory, obs))
 
 
 def load_policy(path: str | os.PathLike[str], network: Any = None) -> Policy:

@@ -10,7 +10,7 @@ from jaxrl.policies.neural import ActorPolicy
 from jaxrl.policies.storage import storable
 
 
-class Recalled(NamedTuple):
+class RecurrentInput(NamedTuple):
     """Observations with the memory from before each.
 
     They may also be whole sequences, flattened time first, with only the first step's memory.
@@ -23,29 +23,29 @@ class Recalled(NamedTuple):
 
 @storable
 class RecurrentPolicy(ActorPolicy):
-    """An actor and a critic that each have a memory. Their observations are `Recalled`."""
+    """An actor and a critic that each have a memory. Their observations are `RecurrentInput`."""
 
     def blank_memory(self, *batch: int) -> Array:
         return jnp.zeros((*batch, 2 * self.actor.hidden_sizes[-1]), jnp.float32)
 
-    def recalled(self, memory: Array | None, obs: Any) -> Recalled:
+    def with_memory(self, memory: Array | None, obs: Any) -> RecurrentInput:
         batch = batch_shape(self.spec.observation_space, split_mask(obs)[0])
         memory = self.blank_memory(*batch) if memory is None else memory
-        return Recalled(obs, memory, jnp.zeros(batch, bool))
+        return RecurrentInput(obs, memory, jnp.zeros(batch, bool))
 
     def observe(self, memory: Array | None, obs: Any) -> tuple[Any, Array]:
-        seen = self.recalled(memory, obs)
-        (outputs, actors), (_, critics) = self._run("actor", seen), self._run("critic", seen)
+        inputs = self.with_memory(memory, obs)
+        (outputs, actors), (_, critics) = self._run("actor", inputs), self._run("critic", inputs)
         distribution = self.distribution_of(outputs, split_mask(obs)[1])
         return distribution, jnp.concatenate([actors, critics], -1)
 
-    def outputs(self, name: str, obs: Recalled) -> Array:
+    def outputs(self, name: str, obs: RecurrentInput) -> Array:
         return self._run(name, obs)[0]
 
-    def distribution(self, obs: Recalled) -> Any:
+    def distribution(self, obs: RecurrentInput) -> Any:
         return self.distribution_of(self.outputs("actor", obs), split_mask(obs.obs)[1])
 
-    def _run(self, name: str, seen: Recalled) -> tuple[Array, Array]:
-        own = jnp.split(seen.memory, 2, -1)[name == "critic"]
+    def _run(self, name: str, inputs: RecurrentInput) -> tuple[Array, Array]:
+        own = jnp.split(inputs.memory, 2, -1)[name == "critic"]
         params, network = {"params": self.params[name]}, getattr(self, name)
-        return network.apply(params, self.inputs(seen.obs), recall=(own, seen.starts))
+        return network.apply(params, self.inputs(inputs.obs), hidden=(own, inputs.starts))

@@ -83,7 +83,7 @@ class _Recorder(struct.PyTreeNode):
 
         def note(carry: Any, step: Transition) -> tuple[Any, None]:
             record, number, so_far = carry
-            so_far = jnp.stack(ops.add_exactly(so_far[0], jnp.stack([step.reward, 1.0]), so_far[1]))
+            so_far = jnp.stack(ops.kahan_add(so_far[0], jnp.stack([step.reward, 1.0]), so_far[1]))
             row, entries = jnp.where(step.ended, number, self.episodes), (*so_far[0], measured)
             record = jax.tree.map(
                 lambda x, v: x.at[row].set(v, mode="drop"), record, EpisodeRecord(*entries)

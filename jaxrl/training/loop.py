@@ -143,9 +143,7 @@ class Loop(struct.PyTreeNode):
             ravel_pytree(trees.take(progress.totals, point)),
             ravel_pytree(sums)[0],
         )
-        after, rounding = ops.add_exactly(
-            before, new, jnp.where((block == ends).any(), 0, rounding)
-        )
+        after, rounding = ops.kahan_add(before, new, jnp.where((block == ends).any(), 0, rounding))
         totals = jax.tree.map(
             lambda total, x: total.at[point].set(x), progress.totals, unravel(after)
         )

@@ -25,7 +25,7 @@ class Episodes(NamedTuple):
     rounding: Array | None  # What `returns` has lost to it, where episodes are long.
 
     def after(self, env_state: Any, outcome: Outcome, memory: Any) -> Self:
-        returns, rounding = ops.add_exactly(self.returns, outcome.reward, self.rounding)
+        returns, rounding = ops.kahan_add(self.returns, outcome.reward, self.rounding)
         return type(self)(env_state, outcome.obs, memory, returns, self.lengths + 1, rounding)
 
 

@@ -34,7 +34,7 @@ def test_memory_solves_the_chain_and_survives_the_folder(tmp_path):
 
 def test_memory_is_cleared_at_each_episodes_end_and_at_no_other_time():
     def blank(state, batch, clock):
-        return (batch.extras.memories[0][:, 0] == 0).all(-1)
+        return (batch.extras.memory[:, 0] == 0).all(-1)
 
     seen = watch(small("ppo", recurrent=True), jaxrl.make(toys.Constant()), 3, blank, (8,))
     assert_same_bits(seen.ravel() == 1, np.arange(24) % 5 == 0)

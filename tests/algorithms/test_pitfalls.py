@@ -7,6 +7,7 @@ import pytest
 from flax import struct
 
 import jaxrl
+from jaxrl.algorithms import shared
 from jaxrl.core.protocols import Clock
 from tests import toys
 from tests.helpers import (
@@ -160,7 +161,9 @@ def test_dqn_picks_uniformly_among_tied_actions():
 
 def test_epsilon_follows_the_share_of_the_budget():
     algo = small("dqn", epsilon_start=1, epsilon_end=0.2, exploration_fraction=0.4)
-    seen = watch(algo, jaxrl.make("Maze"), 5, lambda _, __, clock: algo.epsilon(clock))
+    seen = watch(
+        algo, jaxrl.make("Maze"), 5, lambda _, __, clock: shared.linear_epsilon(algo, clock)
+    )
     np.testing.assert_allclose(seen, [1, 0.6, 0.2, 0.2, 0.2], rtol=1e-6)
 
 

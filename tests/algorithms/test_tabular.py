@@ -64,7 +64,9 @@ def test_two_environments_in_one_cell_move_it_once():
         algo = jaxrl.TDPrediction(num_envs=count, learning_rate=0.25)
         assert jaxrl.train(algo, chain([4], True, 9), keys(1)[0], count).policy.value(0) == 1
     cells, where = (jnp.array([0, 0, 0, 1]),), jnp.array([True, True, False, False])
-    assert ops.nudge(jnp.zeros(2), cells, jnp.array([2.0, 4, 99, 99]), 1, where)[0].tolist() == [
+    assert ops.update_table(jnp.zeros(2), cells, jnp.array([2.0, 4, 99, 99]), 1, where)[
+        0
+    ].tolist() == [
         3,
         0,
     ]

@@ -7,7 +7,9 @@ import pytest
 
 import jaxrl
 from jaxrl import ops
-from jaxrl.algorithms.policy_gradient import Sample
+from jaxrl.algorithms.continuous.sac import SACNoise
+from jaxrl.algorithms.continuous.td3 import TD3Noise
+from jaxrl.algorithms.policy_gradient.ppo import Sample
 from jaxrl.core.protocols import Clock, Transition
 from jaxrl.core.spaces import Box, Discrete, Spec
 
@@ -66,14 +68,15 @@ def test_sac_takes_the_lower_critic_and_draws_each_action_afresh():
     critics, log_std = [layer(1, 0), layer(3, 0)], 3.5 * np.tanh(0.45) - 1.5
     params = {"actor": layer([0, 0]), "critics": critics, "log_temperature": np.log(np.float32(2))}
     target = params | {"critics": [layer(9, 0), layer(5, 0)]}
-    noise = jnp.zeros((1, 1), jnp.uint32), jnp.array([0.3, -1.0]).reshape(1, 2, 1, 1)
+    normals = jnp.array([0.3, -1.0]).reshape(2, 1, 1, 1)
+    noise = SACNoise(jnp.zeros((1, 1), jnp.uint32), *normals)
     state, metrics = updated(algo, DIAL, params, target, noise, jnp.zeros(1))
-    next_log_prob, log_prob = ops.SquashedGaussian(0, log_std).log_prob_of_sample(noise[1][0, :, 0])
+    next_log_prob, log_prob = ops.SquashedGaussian(0, log_std).log_prob_of_sample(normals[:, 0, 0])
     wanted = 1 + 0.5 * (5 - 2 * float(next_log_prob))
     assert metrics["value_loss"] == pytest.approx(np.mean(0.5 * (np.array([1, 3]) - wanted) ** 2))
     assert metrics["policy_loss"] == pytest.approx(2 * float(log_prob) - 1, rel=1e-5)
     assert [twin["output"]["bias"] for twin in state.target_params["critics"]] == [7, 4.5]
-    draws = algo.noise(KEY, DIAL, 50)[1][1]
+    draws = np.stack(algo.noise(KEY, DIAL, 50)[1][1:])
     assert len(np.unique(draws)) == draws.size
 
 
@@ -81,7 +84,7 @@ def test_td3s_target_is_the_lower_critic_at_the_target_actors_smoothed_action():
     algo = jaxrl.TD3(**ONE_STEP, target_noise=0.2, target_noise_clip=0.25)
     params = {"actor": layer(-2), "critics": [layer(0, 0)] * 2}
     target = {"actor": layer(np.arctanh(0.5)), "critics": [layer(9, 0), layer(1, 4)]}
-    noise = jnp.zeros((1, 1), jnp.uint32), jnp.full((1, 1, 1, 1), 2.0)
+    noise = TD3Noise(jnp.zeros((1, 1), jnp.uint32), jnp.full((1, 1, 1), 2.0))
     _, metrics = updated(algo, DIAL, params, target, noise, jnp.zeros(1))
     assert metrics["value_loss"] == pytest.approx(0.5 * (1 + 0.5 * (1 + 4 * 0.75)) ** 2, rel=1e-5)
 

@@ -36,9 +36,9 @@ def test_a_constant_normalises_to_about_zero(constant):
 
 def test_reward_scale_is_the_size_of_the_return_within_episodes():
     ended = jnp.array([[False], [True], [False]])
-    tracker = ops.RewardScale.create(1).update(jnp.full((3, 1), 2.0), ended, gamma=0.5)
+    tracker = ops.RewardStats.create(1).update(jnp.full((3, 1), 2.0), ended, gamma=0.5)
     assert tracker.scale == pytest.approx(np.sqrt((4 + 9 + 4) / 3))
-    assert ops.RewardScale.create(1).update(jnp.zeros((3, 1)), ended, gamma=0.5).scale == 1
+    assert ops.RewardStats.create(1).update(jnp.zeros((3, 1)), ended, gamma=0.5).scale == 1
 
 
 @pytest.mark.parametrize("capacity", [5, 16, 17, 300])

@@ -108,7 +108,7 @@ def test_an_edit_in_this_process_is_not_served_from_a_cache(tmp_path, monkeypatc
     assert learn(env, tmp_path, Mine()).returns == 1
     task.scale = 2.0
     assert learn(env, algo=Mine()).returns == learn(task, algo=Mine()).returns == 2
-    monkeypatch.setattr(Mine, "step_size", lambda self, clock: 0.5)
+    monkeypatch.setattr(Mine, "behaviour", lambda self, state, clock: state.policy)
     with pytest.raises(jaxrl.JaxrlError, match=r"the algorithm \(edited"):
         learn(Paid(), tmp_path, Mine())
 
@@ -131,7 +131,7 @@ def test_a_stopped_run_outlasts_new_versions_defaults_fields_and_constants(tmp_p
         return jaxrl.MDP.from_table([[[(0.5, 0, reward, True), (0.5, 0, 0, False)]] * 2])
 
     class QLearning(jaxrl.QLearning):  # As a later release might have it.
-        __module__ = "jaxrl.algorithms.q_learning"
+        __module__ = "jaxrl.algorithms.tabular.q_learning"
         learning_rate: float = 0.7
         patience: int = setting(3, "A new field.")
 
@@ -173,7 +173,7 @@ def test_an_edit_to_a_clone_is_refused_and_its_next_version_is_not(cli, pytestco
         done = subprocess.run(words, env=os.environ | env, capture_output=True, text=True)
         return done.stdout + done.stderr
 
-    rule = "jaxrl/algorithms/q_learning.py", ".max(-1)", ".min(-1)"
+    rule = "jaxrl/algorithms/tabular/q_learning.py", ".max(-1)", ".min(-1)"
     assert "the code of jaxrl (edited since)" in repeated_after(rule)
     release = "pyproject.toml", f'version = "{versions.own_version()}"', 'version = "9.0"'
     preset = (

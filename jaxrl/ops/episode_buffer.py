@@ -12,7 +12,7 @@ from jaxrl.core.protocols import Transition
 from jaxrl.core.spaces import NO_TIME_LIMIT, Spec
 
 
-class Backlog(NamedTuple):
+class EpisodeBuffer(NamedTuple):
     """The latest steps, as [time, num_envs], far enough back to hold any whole episode."""
 
     steps: Transition
@@ -27,16 +27,16 @@ class Backlog(NamedTuple):
         return cls(Transition.blank(spec, spec.max_steps_in_episode - 1, num_envs))
 
     def extend(self, batch: Transition) -> tuple[Self, Transition, Array]:
-        """Return the next backlog, the held steps followed by `batch`, and which of those are due.
+        """Return the next buffer, the held steps followed by `batch`, and which are complete.
 
-        A step is due when its episode ends within `batch`, so each is due exactly once. The
-        rollout's end never passes for an episode's.
+        A step is complete when its episode ends within `batch`, so each is so exactly once. The
+        end of a rollout is never taken for the end of an episode.
         """
         window = jax.tree.map(lambda *parts: jnp.concatenate(parts), self.steps, batch)
         held, length = len(self.steps.reward), len(window.reward)
         time = jnp.arange(length)[:, None]
-        due = (time > _last(self.steps.ended)) & (time <= _last(window.ended))
-        return self._replace(steps=trees.take(window, slice(length - held, None))), window, due
+        complete = (time > _last(self.steps.ended)) & (time <= _last(window.ended))
+        return self._replace(steps=trees.take(window, slice(length - held, None))), window, complete
 
 
 def _last(flags: Array) -> Array:

@@ -1,0 +1,1 @@
+"""Off-policy actor-critic methods for continuous actions."""

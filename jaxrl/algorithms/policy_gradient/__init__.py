@@ -1,0 +1,1 @@
+"""On-policy methods that follow the gradient of the expected return."""

@@ -1,0 +1,116 @@
+"""REINFORCE."""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+import optax
+from flax import struct
+from jax import Array
+
+from jaxrl import ops
+from jaxrl.algorithms import shared
+from jaxrl.core import Clock, Mean, Metrics, Observation, Spec, Transition, trees
+from jaxrl.core.settings import setting
+from jaxrl.policies import ActorPolicy
+
+
+class ReinforceState(struct.PyTreeNode):
+    policy: ActorPolicy
+    optimizer_state: optax.OptState
+    reward_stats: ops.RewardStats | None
+    episode_buffer: ops.EpisodeBuffer  # Steps wait here until their episode ends.
+
+
+class Sample(NamedTuple):
+    """The buffered steps and then the rollout's, each [time, num_envs, ...]."""
+
+    steps: Transition
+    returns: Array
+    complete: Array  # Whether a step's episode has just ended. The loss ignores the others.
+
+
+class REINFORCE(shared.DeepFields):
+    """Monte Carlo policy gradient (Williams, 1992).
+
+    Once an episode has ended, θ ← θ + α Σₜ (Gₜ − V(sₜ)) ∇ log π(aₜ | sₜ), and the baseline V is
+    fitted to the returns G.
+
+    >>> import jax, jaxrl
+    >>> env, key = jaxrl.make("Maze", layout="S..G"), jax.random.key(0)
+    >>> trained = jaxrl.train(REINFORCE(num_steps=32), env, key, total_steps=4000)
+    >>> int(trained.policy.act(0))  # East, towards the goal.
+    1
+    """
+
+    num_envs: int = 4
+    num_steps: int = 256
+    learning_rate: float = 3e-3
+    entropy_coef: float = setting(0.0, "Weight of the entropy bonus.")
+    baseline: bool = setting(True, "Subtract a learned state value from each return.")
+
+    def init(self, key: Array, spec: Spec) -> ReinforceState:
+        policy = shared.init_actor_critic(self, key, spec, with_critic=self.baseline)
+        steps = ops.EpisodeBuffer.create(spec, self.num_envs).steps
+        buffer = ops.EpisodeBuffer(steps._replace(action=policy.blank_choice(*steps.reward.shape)))
+        optimizer_state = shared.init_optimizer(self, policy)
+        return ReinforceState(policy, optimizer_state, shared.init_reward_stats(self), buffer)
+
+    def act(
+        self, state: ReinforceState, memory: None, obs: Observation, noise: Array, clock: Clock
+    ) -> tuple[Array, None, Array]:
+        sample = state.policy.distribution(obs).sample(noise)
+        return state.policy.to_action(sample), None, sample
+
+    def update(
+        self, state: ReinforceState, batch: Transition, key: Array, clock: Clock
+    ) -> tuple[ReinforceState, Metrics]:
+        """Take one gradient step on the episodes that ended during a rollout."""
+        policy, reward_stats = shared.update_reward_scale(
+            state.policy, state.reward_stats, batch, gamma=self.gamma
+        )
+        sampled = batch._replace(action=batch.extras, extras=None)
+        buffer, steps, complete = state.episode_buffer.extend(sampled)
+
+        # The baseline stands in for the rewards that a time limit cut off. Without one they are 0.
+        rewards, ends = steps.reward / policy.reward_scale, (steps.terminated, steps.truncated)
+        next_values = self.baselines(policy, steps.next_obs, like=rewards)
+        returns = ops.discounted_returns(rewards, next_values, *ends, gamma=self.gamma)
+
+        grads, metrics = shared.gradient(self.loss, policy, Sample(steps, returns, complete))
+        stepped, optimizer_state = shared.gradient_step(
+            shared.make_optimizer(self, clock), policy, state.optimizer_state, grads
+        )
+        # If no episode ended the step is dropped, as Adam's momentum would still move the weights.
+        after, before = (shared.clip_std(stepped), optimizer_state), (policy, state.optimizer_state)
+        policy, optimizer_state = trees.select(complete.any(), after, before)
+
+        policy = shared.update_observation_stats(policy, batch)
+        return ReinforceState(policy, optimizer_state, reward_stats, buffer), metrics
+
+    def loss(self, policy: ActorPolicy, samples: Sample) -> tuple[Array, Metrics]:
+        """Return the loss of `policy`'s weights on the complete episodes in `samples`."""
+        steps, returns, complete = samples
+        # Sums are divided by a constant. Counting the complete steps would favour short episodes.
+        weights = complete * (complete.size / (self.num_envs * self.num_steps))
+        distribution = policy.distribution(steps.obs)
+        values = self.baselines(policy, steps.obs, like=returns)
+        log_probs = distribution.log_prob(steps.action)
+        policy_loss = ops.policy_gradient_loss(log_probs, weights * (returns - values))
+        entropy = (weights * distribution.entropy()).mean()
+        terms = {"policy_loss": policy_loss, "entropy": entropy}
+        if self.baseline:
+            terms["value_loss"] = ops.value_loss(values, returns, weights)
+        loss = policy_loss + terms.get("value_loss", 0) - self.entropy_coef * entropy
+        return loss, {name: Mean(term, weights.mean()) for name, term in terms.items()}
+
+    def baselines(self, policy: ActorPolicy, obs: Observation, like: Array) -> Array:
+        return policy.scaled_value(obs) if self.baseline else jnp.zeros_like(like)
+
+    def policy(self, state: ReinforceState) -> ActorPolicy:
+        return state.policy
+
+    def noise(self, key: Array, spec: Spec, iterations: int) -> tuple[Array, Array]:
+        return shared.on_policy_noise(self, key, spec.choice_space(), iterations)
+
+    def adopt(self, state: ReinforceState, policy: ActorPolicy) -> ReinforceState:
+        return shared.warm_start(state, policy)

@@ -1,0 +1,88 @@
+"""The fields and functions that algorithms share. They are public, for your own algorithms too."""
+
+from jaxrl.algorithms.shared.exploration import (
+    ActorStep,
+    correlated_noise,
+    linear_epsilon,
+    on_policy_noise,
+    rollout_noise,
+    sample_or_uniform,
+)
+from jaxrl.algorithms.shared.fields import DeepFields, ReplayFields
+from jaxrl.algorithms.shared.minibatches import (
+    as_one_minibatch,
+    check_minibatches,
+    policy_inputs,
+    run_epochs,
+)
+from jaxrl.algorithms.shared.networks import (
+    SMALL_GAIN,
+    check_bounded_actions,
+    clip_std,
+    example_input,
+    init_actor_critic,
+    init_q_network,
+    init_twin_critics,
+    make_network,
+)
+from jaxrl.algorithms.shared.normalization import (
+    init_reward_stats,
+    update_observation_stats,
+    update_reward_scale,
+    warm_start,
+)
+from jaxrl.algorithms.shared.optimizers import (
+    gradient,
+    gradient_step,
+    init_optimizer,
+    make_optimizer,
+)
+from jaxrl.algorithms.shared.replay import (
+    add_rollout,
+    fit_replay_to_budget,
+    init_replay,
+    learning_has_started,
+    polyak_update,
+    replay_noise,
+    run_updates,
+    sample_batch,
+)
+
+__all__ = [
+    "SMALL_GAIN",
+    "ActorStep",
+    "DeepFields",
+    "ReplayFields",
+    "add_rollout",
+    "as_one_minibatch",
+    "check_bounded_actions",
+    "check_minibatches",
+    "clip_std",
+    "correlated_noise",
+    "example_input",
+    "fit_replay_to_budget",
+    "gradient",
+    "gradient_step",
+    "init_actor_critic",
+    "init_optimizer",
+    "init_q_network",
+    "init_replay",
+    "init_reward_stats",
+    "init_twin_critics",
+    "learning_has_started",
+    "linear_epsilon",
+    "make_network",
+    "make_optimizer",
+    "on_policy_noise",
+    "policy_inputs",
+    "polyak_update",
+    "replay_noise",
+    "rollout_noise",
+    "run_epochs",
+    "run_updates",
+    "sample_batch",
+    "sample_or_uniform",
+    "update_observation_stats",
+    "update_reward_scale",
+    "warm_start",
+]

@@ -1,0 +1,61 @@
+"""The hyperparameters that deep methods inherit. These classes have no methods."""
+
+import math
+
+from jaxrl.algorithms.shared import optimizers
+from jaxrl.core.errors import JaxrlError
+from jaxrl.core.settings import Code, Settings, setting
+from jaxrl.networks import Activation
+from jaxrl.networks.images import ImageLayout
+from jaxrl.networks.torsos import check_torso
+
+
+def _check_network(algo: "DeepFields") -> None:
+    if algo.network is not None:
+        check_torso(algo.network)
+
+
+def _check_buffer(algo: "ReplayFields") -> None:
+    if algo.buffer_size < (size := algo.num_envs * algo.num_steps):
+        raise JaxrlError(
+            f"buffer_size={algo.buffer_size} cannot hold one iteration. It must be at least "
+            f"num_envs × num_steps = {size}."
+        )
+
+
+class DeepFields(Settings):
+    """Of every method with networks."""
+
+    num_envs: int = setting(1, "Environments that each agent steps side by side.", 1, 1 << 20)
+    num_steps: int = setting(1, "Steps of each environment between updates.", 1, 1 << 20)
+    gamma: float = setting(0.99, "Discount factor.", 0, 1)
+    learning_rate: float = setting(1e-3, "Learning rate.", used=optimizers.unless_prebuilt)
+    anneal_learning_rate: bool = setting(
+        True, "Lower the learning rate linearly to 0.", used=optimizers.unless_prebuilt
+    )
+    hidden_sizes: tuple[int, ...] = setting((64, 64), "Width of each hidden layer.", 1, 1 << 16)
+    activation: Activation = setting("tanh", "Nonlinearity of the hidden layers.")
+    max_grad_norm: float = setting(0.5, "Gradients are clipped to this norm.", 1e-9, math.inf)
+    normalize_observations: bool = setting(True, "Standardise observations that are arrays.")
+    normalize_rewards: bool = setting(True, "Divide rewards by the typical size of a return.")
+    network: Code = setting(
+        None, "Your Flax module, in place of the hidden layers: MODULE:NAME.", check=_check_network
+    )
+    optimizer: Code = setting(
+        None,
+        "An Optax optimiser, or a function from the learning rate to one, such as optax:rmsprop.",
+        check=optimizers.check_optimizer,
+    )
+    image_layout: ImageLayout = setting("auto", "How to read arrays with two or three axes.")
+
+
+class ReplayFields(DeepFields):
+    """Of every method with a replay buffer."""
+
+    activation: Activation = "relu"
+    max_grad_norm: float = 10.0
+    buffer_size: int = setting(100_000, "Transitions that replay holds.", 1, check=_check_buffer)
+    batch_size: int = setting(64, "Transitions in each gradient step.", 1, 1 << 20)
+    learning_starts: int = setting(1_000, "Environment steps before the first gradient step.")
+    num_updates: int = setting(1, "Gradient steps in each iteration.", 1, 1 << 20)
+    n_step: int = setting(1, "Rewards in each target before it bootstraps.", 1, 1000)

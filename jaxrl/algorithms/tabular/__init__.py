@@ -1,0 +1,1 @@
+"""Methods that keep a table of values."""

@@ -1,0 +1,19 @@
+"""Heads: from a torso's features, [batch, size], to a network's outputs, [batch, outputs].
+
+They are called within a Flax module, whose weights they add to. `categories` is as for `Linear`.
+"""
+
+from jax import Array
+
+from jaxrl.networks.layers import Linear
+
+
+def linear(features: Array, outputs: int, gain: float, categories: int) -> Array:
+    return Linear(outputs, gain, categories, name="output")(features)
+
+
+def dueling(features: Array, outputs: int, gain: float, categories: int) -> Array:
+    """Return Q(s, a) = V(s) + A(s, a) − mean A(s, ·), as in Wang et al. (2016)."""
+    both = linear(features, outputs + 1, gain, categories)
+    value, advantages = both[:, :1], both[:, 1:]
+    return value + advantages - advantages.mean(-1, keepdims=True)
