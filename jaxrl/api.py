@@ -17,9 +17,12 @@ from jaxrl.algorithms import (
     QLearning,
     TDPrediction,
 )
+from jaxrl.core.environment import Environment, Outcome, Wrapper
 from jaxrl.core.errors import JaxrlError
 from jaxrl.core.mdp import MDP
-from jaxrl.core.spaces import Masked, MultiDiscrete
+from jaxrl.core.protocols import Mean, Transition
+from jaxrl.core.settings import setting
+from jaxrl.core.spaces import Box, Discrete, Masked, MultiDiscrete, Spec
 from jaxrl.envs import make
 from jaxrl.planning import policy_evaluation, policy_iteration, value_iteration
 from jaxrl.policies import Policy, load_policy
@@ -52,21 +55,29 @@ __all__ = [
     "TD3",
     "TRPO",
     "ActorCritic",
+    "Box",
+    "Discrete",
     "DoubleQLearning",
+    "Environment",
     "HostLost",
     "Interrupted",
     "JaxrlError",
     "Masked",
+    "Mean",
     "MonteCarloControl",
     "MonteCarloPrediction",
     "MultiDiscrete",
+    "Outcome",
     "Policy",
     "QLearning",
     "Range",
     "Result",
+    "Spec",
     "TDPrediction",
     "Trained",
+    "Transition",
     "Tuned",
+    "Wrapper",
     "connect",
     "draw",
     "evaluate",
@@ -82,6 +93,7 @@ __all__ = [
     "record_episodes",
     "render",
     "run",
+    "setting",
     "stats",
     "storable",
     "train",

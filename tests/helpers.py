@@ -11,7 +11,6 @@ from flax import struct
 import jaxrl
 from jaxrl.algorithms import ALGORITHMS
 from jaxrl.core import trees
-from jaxrl.core.protocols import Environment
 from jaxrl.core.spaces import Box
 from jaxrl.population import memory
 from jaxrl.population.checkpoints import Checkpoints
@@ -51,25 +50,14 @@ def small(name, **changes):
     return ALGORITHMS[name].with_defaults(net | SMALL.get(name, dict(num_envs=2)), **changes)
 
 
-class Dial(Environment):
+class Dial(jaxrl.Wrapper):
     """Gives a task one continuous action, whose range is shared among its discrete ones."""
 
-    env: Environment
     name = "Dial"
 
     @property
     def spec(self):
         return self.env.spec.replace(action_space=Box((1,), low=-1.0, high=1.0))
-
-    @property
-    def params(self):
-        return self.env.params
-
-    def with_params(self, **params):
-        return Dial(self.env.with_params(**params))
-
-    def reset(self, key):
-        return self.env.reset(key)
 
     def noise(self, key, shape):
         return self.env.noise(key, shape)

@@ -6,11 +6,11 @@ import numpy as np
 
 from jaxrl.cli.user_code import imported
 from jaxrl.core import values
+from jaxrl.core.environment import Environment
 from jaxrl.core.errors import JaxrlError, notify
-from jaxrl.core.protocols import Environment
 from jaxrl.core.settings import Field
 from jaxrl.envs import canonical_id, make
-from jaxrl.envs.gymnax_params import LIMIT
+from jaxrl.envs.task import LIMIT
 from jaxrl.policies import Policy
 from jaxrl.population import Result
 from jaxrl.population.identity import is_task_of

@@ -7,8 +7,7 @@ from jaxrl.cli.environments import build_env
 from jaxrl.cli.parsing import Parser
 from jaxrl.cli.tables import print_rows
 from jaxrl.core.values import show
-from jaxrl.envs import environment_ids
-from jaxrl.envs.suites import SUITES
+from jaxrl.envs import SUITES, environment_ids
 from jaxrl.networks import images
 from jaxrl.presets import presets_of
 

@@ -7,7 +7,7 @@ from jaxrl.algorithms import ALGORITHMS
 from jaxrl.cli.environments import build_env, stored_params
 from jaxrl.cli.space import spell_sweep
 from jaxrl.core.values import show
-from jaxrl.envs.gymnax_adapter import FINITE_HORIZON
+from jaxrl.envs.adapters.gymnax.env import FINITE_HORIZON
 from jaxrl.population.identity import plain
 
 CODE = "network", "optimizer"

@@ -8,8 +8,8 @@ from jaxrl.cli import cluster, space
 from jaxrl.cli.config_file import TABLES, read_config
 from jaxrl.cli.environments import build_env, is_users_own
 from jaxrl.cli.parsing import Parser, typed
+from jaxrl.core.environment import Environment
 from jaxrl.core.errors import JaxrlError, match
-from jaxrl.core.protocols import Environment
 from jaxrl.core.settings import Default, Field, fields_of
 from jaxrl.envs import canonical_id
 from jaxrl.policies import load_policy

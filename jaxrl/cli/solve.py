@@ -13,7 +13,7 @@ from jaxrl.cli.user_code import NETWORK, network_named
 from jaxrl.core.errors import JaxrlError
 from jaxrl.core.files import local_path, write_atomically
 from jaxrl.core.settings import Field
-from jaxrl.envs.suites import suite_of
+from jaxrl.envs import suite_of
 from jaxrl.planning import table_of
 from jaxrl.population import load, stored
 from jaxrl.report.grid_maps import format_value, grid_maps

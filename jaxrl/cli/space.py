@@ -7,8 +7,8 @@ from typing import Any
 
 from jaxrl.cli.parsing import Parser, literal, typed
 from jaxrl.core import values
+from jaxrl.core.environment import Environment
 from jaxrl.core.errors import JaxrlError, match, spelling
-from jaxrl.core.protocols import Environment
 from jaxrl.core.settings import fields_of
 from jaxrl.population import Range, random_search
 from jaxrl.population.sweep import Sweep, SweepLike, check_size, sweepable

@@ -25,7 +25,7 @@ import numpy as np
 from jax.extend.core import ClosedJaxpr, Jaxpr, Literal
 from jax.interpreters.partial_eval import dce_jaxpr
 
-from jaxrl.core.protocols import Environment
+from jaxrl.core.environment import Environment
 from jaxrl.core.tracing import env_program
 from jaxrl.core.trees import to_host
 from jaxrl.core.values import own_fields

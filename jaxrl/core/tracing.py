@@ -8,7 +8,7 @@ from typing import Any
 import jax
 from jax.interpreters.partial_eval import dce_jaxpr
 
-from jaxrl.core.protocols import Environment
+from jaxrl.core.environment import Environment
 from jaxrl.core.trees import shapes_of
 
 # On a CPU a compiled training program holds about 1,000 memory maps, and Linux ends a process at
@@ -56,7 +56,7 @@ def _play(env: Environment, key: jax.Array, actions: jax.Array) -> Any:
     state, obs = env.reset(reset_key)
     steps = actions, env.noise(step_key, actions.shape[:1])
     outcomes = jax.lax.scan(lambda s, x: env.step(s, *x), state, steps)[1]
-    return obs, outcomes, env.spec.action_space
+    return obs, outcomes._replace(info={}), env.spec.action_space
 
 
 def _play_arguments(env: Environment) -> tuple[Any, ...]:

@@ -1,52 +1,40 @@
 """Environments, and `make`, which builds any of them."""
 
 from collections.abc import Callable
-from typing import Any
 
+from jaxrl.core.environment import Environment
 from jaxrl.core.errors import JaxrlError, match
 from jaxrl.core.mdp import MDP
-from jaxrl.core.protocols import Environment
 from jaxrl.core.tracing import usual_rules
-from jaxrl.envs import gymnax_builders, suites, textbook
-from jaxrl.envs.frame_stack import FrameStack
-from jaxrl.envs.maze import Maze
-from jaxrl.envs.random_maze import RandomMaze
-from jaxrl.envs.table import TableEnv
+from jaxrl.core.types import PyTree
+from jaxrl.envs.adapters.brax import Brax
+from jaxrl.envs.adapters.gymnax import builders as gymnax
+from jaxrl.envs.adapters.jumanji import Jumanji
+from jaxrl.envs.adapters.navix import Navix
+from jaxrl.envs.adapters.suite import SuiteEnv
+from jaxrl.envs.task import Dynamics, Task
+from jaxrl.envs.tasks import textbook
+from jaxrl.envs.tasks.maze import Maze
+from jaxrl.envs.tasks.random_maze import RandomMaze
+from jaxrl.envs.tasks.table import TableEnv
+from jaxrl.envs.wrappers import FrameStack
 
-_BUILT_IN: dict[str, Callable[..., Environment]] = {
+SUITES: dict[str, type[SuiteEnv]] = {cls.suite: cls for cls in (Brax, Navix, Jumanji)}
+_BUILT_IN: dict[str, Callable[..., Dynamics]] = {
     "Maze": Maze.build,
-    "RandomMaze": RandomMaze.build,
+    "RandomMaze": RandomMaze,
     "Gridworld": textbook.gridworld,
     "SmallGridworld": textbook.small_gridworld,
     "RandomWalk": textbook.random_walk,
     "WindyGridworld": textbook.windy_gridworld,
     "CliffWalking": textbook.cliff_walking,
-    "MaximizationBias": textbook.maximization_bias,
+    "MaximizationBias": textbook.MaximizationBias,
     "ShortCorridor": textbook.short_corridor,
 }
 
 
-def environment_ids() -> list[str]:
-    """Return every id that `make` takes without an extra."""
-    return [*_BUILT_IN, *gymnax_builders.ids()]
-
-
-def canonical_id(name: str) -> str:
-    """Return the id that `name` spells, in any letter case."""
-    if suite := suites.suite_of(name):
-        return suites.canonical_id(suite, name)
-    try:
-        return match("environment", name, _BUILT_IN)  # This spares importing gymnax.
-    except JaxrlError:
-        if str(name).lower().endswith(".txt"):
-            raise JaxrlError(
-                f"To read a maze, use the id Maze with the parameter file={name}."
-            ) from None
-        return match("environment", name, environment_ids())
-
-
 @usual_rules()
-def make(env: Any, /, *, frame_stack: int = 1, **params: Any) -> Environment:
+def make(env: object, /, *, frame_stack: int = 1, **params: PyTree) -> Environment:
     """Return an environment, given an id, a gymnax `Environment` or an `MDP`.
 
     Keywords set its parameters. Floats may be traced, so `make` works under `jit` and `vmap`.
@@ -62,8 +50,39 @@ def make(env: Any, /, *, frame_stack: int = 1, **params: Any) -> Environment:
         return env.with_params(**params)
     if isinstance(env, MDP):
         env.check()
-        return TableEnv.create(env).with_params(**params)
+        return Task.create(TableEnv(env), **params)
     if not isinstance(env, str):
-        return gymnax_builders.from_object(env, params)
+        return gymnax.from_object(env, params)
     name = canonical_id(env)
-    return _BUILT_IN[name](**params) if name in _BUILT_IN else gymnax_builders.from_id(name, params)
+    if suite := suite_of(name):
+        return suite.make(name.partition("/")[2], params)
+    if name not in _BUILT_IN:
+        return gymnax.from_id(name, params)
+    drawing = {n: params.pop(n) for n in ("layout", "file") if n in params and name == "Maze"}
+    return Task.create(_BUILT_IN[name](**drawing), **params)
+
+
+def environment_ids() -> list[str]:
+    """Return every id that `make` takes without an extra."""
+    return [*_BUILT_IN, *gymnax.ids()]
+
+
+def suite_of(name: str) -> type[SuiteEnv] | None:
+    suite, slash, _ = str(name).partition("/")
+    return SUITES.get(suite.strip().lower()) if slash else None
+
+
+def canonical_id(name: str) -> str:
+    """Return the id that `name` stands for, in any letter case."""
+    if suite := suite_of(name):
+        task = name.partition("/")[2]
+        task = task[6:] if task.lower().startswith("navix-") else task
+        return f"{suite.suite}/{match(f'{suite.suite} environment', task, suite.names())}"
+    try:
+        return match("environment", name, _BUILT_IN)  # This avoids importing gymnax.
+    except JaxrlError:
+        if str(name).lower().endswith(".txt"):
+            raise JaxrlError(
+                f"To read a maze, use the id Maze with the parameter file={name}."
+            ) from None
+        return match("environment", name, environment_ids())

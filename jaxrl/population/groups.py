@@ -10,8 +10,9 @@ import numpy as np
 from jax.tree_util import GetAttrKey
 
 from jaxrl.core import trees
+from jaxrl.core.environment import Environment
 from jaxrl.core.errors import JaxrlError
-from jaxrl.core.protocols import Algorithm, Environment
+from jaxrl.core.protocols import Algorithm
 from jaxrl.population import sweep
 from jaxrl.population.programs import Scored, Ticket
 from jaxrl.population.result import Stack

@@ -15,6 +15,7 @@ import jax
 import numpy as np
 
 from jaxrl.core import trees, values
+from jaxrl.core.environment import Environment
 from jaxrl.core.fingerprints import (
     Fingerprint,
     data_digest,
@@ -24,7 +25,7 @@ from jaxrl.core.fingerprints import (
     program_digest,
     users_source,
 )
-from jaxrl.core.protocols import Algorithm, Environment
+from jaxrl.core.protocols import Algorithm
 from jaxrl.core.settings import Default, Settings
 from jaxrl.core.versions import versions
 from jaxrl.networks import images

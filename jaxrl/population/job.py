@@ -9,8 +9,9 @@ import flax.linen
 import jax
 
 from jaxrl.core import trees, values
+from jaxrl.core.environment import Environment
 from jaxrl.core.errors import JaxrlError
-from jaxrl.core.protocols import Algorithm, Environment
+from jaxrl.core.protocols import Algorithm
 from jaxrl.core.tracing import usual_rules
 from jaxrl.policies import Policy
 from jaxrl.population import groups, identity, migrations, programs

@@ -5,8 +5,8 @@ import re
 from importlib import resources
 from typing import Any
 
+from jaxrl.core.environment import Environment
 from jaxrl.core.fingerprints import data_digest
-from jaxrl.core.protocols import Environment
 from jaxrl.networks import images
 from jaxrl.population.identity import Record
 from jaxrl.training.loop import Loop, noise_bytes

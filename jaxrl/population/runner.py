@@ -12,8 +12,9 @@ from pathlib import Path
 from typing import Any
 
 from jaxrl.core import values
+from jaxrl.core.environment import Environment
 from jaxrl.core.errors import JaxrlError, notify
-from jaxrl.core.protocols import Algorithm, Environment
+from jaxrl.core.protocols import Algorithm
 from jaxrl.core.settings import Default
 from jaxrl.core.tracing import usual_rules
 from jaxrl.policies import Policy, storage

@@ -11,9 +11,9 @@ import jax
 import numpy as np
 
 from jaxrl.core import values
+from jaxrl.core.environment import Environment
 from jaxrl.core.errors import JaxrlError, unknown
 from jaxrl.core.fingerprints import data_digest
-from jaxrl.core.protocols import Environment
 from jaxrl.core.settings import Default, Settings, fields_of
 from jaxrl.training.loop import Loop, prepared
 

@@ -8,8 +8,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from jaxrl.core.environment import Environment
 from jaxrl.core.errors import JaxrlError
-from jaxrl.core.protocols import Algorithm, Environment
+from jaxrl.core.protocols import Algorithm
 from jaxrl.core.settings import Default
 from jaxrl.policies import TablePolicy
 from jaxrl.population.folder import Folder, folder_path, set_aside

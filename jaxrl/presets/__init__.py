@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from jaxrl.algorithms import ALGORITHMS
 from jaxrl.core.errors import JaxrlError, match
 from jaxrl.core.settings import Default
-from jaxrl.envs.maze import Maze
+from jaxrl.envs.tasks.maze import Maze
 
 
 class Preset(NamedTuple):
@@ -27,7 +27,8 @@ def preset_settings(algorithm: str, env: Any) -> dict[str, Any]:
     """Return the preset for an id or an environment as plain settings, or none."""
     settings = presets_of(algorithm).get(getattr(env, "name", env), {})
     if settings:
-        growth = _growth(env) if isinstance(env, Maze) else 1
+        maze = getattr(env, "env", None)
+        growth = _growth(maze) if isinstance(maze, Maze) else 1
         settings["total_steps"] = Default(settings["total_steps"] * growth)
     return settings
 

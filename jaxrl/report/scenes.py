@@ -9,8 +9,7 @@ from PIL import Image, ImageDraw
 
 from jaxrl.core.errors import JaxrlError
 from jaxrl.core.grid import characters
-from jaxrl.envs.random_maze import RandomMaze
-from jaxrl.envs.textbook import WIND
+from jaxrl.envs.tasks.textbook import WIND
 
 Scene = Callable[[np.ndarray, Any], Image.Image]
 
@@ -37,16 +36,16 @@ def scene_of(env: Any) -> tuple[Scene, float]:
             _draw_wind(background, cells)
         return lambda obs, _: _with_discs(background, cells, [(places[obs], _BODY)]), 0.2
     if env.name.startswith("FrozenLake"):
-        cells = np.array(list("S.CG"))[np.asarray(env.env.desc)]
+        cells = np.array(list("S.CG"))[np.asarray(env.env.source.env.desc)]
         background, places = _board(cells), np.argwhere(cells)
         return lambda obs, _: _with_discs(background, cells, [(places[obs], _BODY)]), 0.2
     if env.name.startswith(("FourRooms", "MetaMaze")):
-        cells = np.where(env.env.env_map, ".", "#")
+        cells = np.where(env.env.source.env.env_map, ".", "#")
         background = _board(cells)
         return lambda _, s: _with_discs(
             background, cells, [(s[0].goal, _CELLS["G"]), (s[0].pos, _BODY)]
         ), 0.1
-    if isinstance(env, RandomMaze):
+    if env.name == "RandomMaze":
         return _random_maze, 0.2
     if len(shape) in (2, 3):
         return _pixels, 0.1
@@ -80,7 +79,8 @@ def _draw_wind(board: Image.Image, cells: np.ndarray) -> None:
             pen.line(points.ravel().tolist(), "#9aa3ad", 2)
 
 
-def _random_maze(_: np.ndarray, state: Any) -> Image.Image:
+def _random_maze(_: np.ndarray, timed: Any) -> Image.Image:
+    state, _ = timed
     cells = np.pad(np.where(state.walls, "#", "."), 1, constant_values="#")
     cells[*state.goal + 1] = "G"
     return _with_discs(_board(cells), cells, [(state.agent + 1, _BODY)])

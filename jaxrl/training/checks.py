@@ -7,8 +7,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxrl.core import trees, values
+from jaxrl.core.environment import Environment
 from jaxrl.core.errors import JaxrlError
-from jaxrl.core.protocols import Environment
 from jaxrl.core.settings import Settings, fields_of
 from jaxrl.core.spaces import Box, Spec, describe_space
 from jaxrl.networks import Network

@@ -11,8 +11,9 @@ from jax import Array
 
 from jaxrl import ops
 from jaxrl.core import trees, values
+from jaxrl.core.environment import Environment
 from jaxrl.core.errors import JaxrlError
-from jaxrl.core.protocols import Algorithm, Clock, Environment, Metrics, Transition
+from jaxrl.core.protocols import Algorithm, Clock, Metrics, Transition
 from jaxrl.core.spaces import Spec
 from jaxrl.core.tracing import usual_rules
 from jaxrl.training.loop import Loop, algorithm_noise

@@ -9,12 +9,13 @@ import numpy as np
 from jax import Array
 
 from jaxrl.core import trees, values
+from jaxrl.core.environment import Environment, Outcome
 from jaxrl.core.errors import JaxrlError
-from jaxrl.core.protocols import Environment, Outcome
 from jaxrl.core.spaces import NO_TIME_LIMIT
 from jaxrl.core.tracing import jit_recent, usual_rules
 from jaxrl.policies import Policy, TablePolicy
 from jaxrl.training import checks, rollout
+from jaxrl.training.vector_env import vectorize
 
 MAX_EPISODES = 10_000_000
 ENDLESS_STEPS = 100_000  # Without a time limit, episodes are scored on this many steps.
@@ -56,9 +57,11 @@ def play(
 
     def step(episode: rollout.Episodes, time: Array) -> Any:
         after, outcome = _step(policy, env, episode, jax.random.fold_in(loop_key, time), greedy)
-        return after, (after.env_state, outcome)
+        return after, (after.env_state, outcome._replace(info={}))
 
-    first = rollout.begin(env, jax.random.split(reset_key, 1), policy.blank_memory(1))
+    first = rollout.begin(
+        env, jax.random.split(reset_key, 1), policy.blank_memory(1), autoreset=False
+    )
     times = jnp.arange(min(max_steps, env.max_steps_in_episode))
     states, outcomes = trees.take(trees.to_host(jax.lax.scan(step, first, times)[1]), np.s_[:, 0])
     steps = np.append((outcomes.terminated | outcomes.truncated)[:-1], True).argmax() + 1
@@ -88,8 +91,9 @@ def _step(
 ) -> tuple[rollout.Episodes, Outcome]:
     action_key, env_key = jax.random.split(key)
     action, memory = policy.step(episodes.memory, episodes.obs, None if greedy else action_key)
-    noise = env.noise(env_key, episodes.returns.shape)
-    env_state, outcome = jax.vmap(env.step)(episodes.env_state, action, noise)
+    envs = vectorize(env, autoreset=False)
+    noise = envs.noise(env_key, episodes.returns.shape)
+    env_state, _, outcome = envs.step(episodes.env_state, action, noise)
     return episodes.after(env_state, outcome, memory), outcome
 
 
@@ -103,7 +107,8 @@ def _evaluate(policy: Policy, env: Environment, key: Array, count: int, greedy: 
         episodes = trees.select(running, after, episodes)
         return time + 1, episodes, running & ~outcome.terminated & ~outcome.truncated
 
-    episodes = rollout.begin(env, jax.random.split(reset_key, count), policy.blank_memory(count))
+    reset_keys = jax.random.split(reset_key, count)
+    episodes = rollout.begin(env, reset_keys, policy.blank_memory(count), autoreset=False)
     start = jnp.int32(0), episodes, jnp.ones(count, bool)
     limit = env.max_steps_in_episode if env.max_steps_in_episode < NO_TIME_LIMIT else ENDLESS_STEPS
     _, episodes, _ = jax.lax.while_loop(lambda c: c[2].any() & (c[0] < limit), step, start)

@@ -11,11 +11,13 @@ from jax.flatten_util import ravel_pytree
 
 from jaxrl import ops
 from jaxrl.core import trees, values
-from jaxrl.core.protocols import Algorithm, Clock, Environment, Mean
+from jaxrl.core.environment import Environment
+from jaxrl.core.protocols import Algorithm, Clock, Mean
 from jaxrl.core.spaces import Spec
 from jaxrl.core.tracing import jit_recent, usual_rules
 from jaxrl.training import checks, rollout
 from jaxrl.training.schedule import Schedule
+from jaxrl.training.vector_env import vectorize
 
 
 class Trained(struct.PyTreeNode):
@@ -93,7 +95,8 @@ class Loop(struct.PyTreeNode):
             checks.check_same_kind(self.initial_policy, self.algo.policy(state))
             state = self.algo.adopt(state, self.initial_policy)  # type: ignore[attr-defined]
         memory = self.algo.first_memory(state) if hasattr(self.algo, "first_memory") else None
-        episodes = rollout.begin(self.env, jax.random.split(reset_key, self.algo.num_envs), memory)
+        reset_keys = jax.random.split(reset_key, self.algo.num_envs)
+        episodes = rollout.begin(self.env, reset_keys, memory, autoreset=True)
         if self.initial_policy is not None:  # Bounds that were traced could not be refused.
             fits = checks.check_fits("initial_policy", self.initial_policy.spec, self.env)
             episodes = episodes._replace(returns=jnp.where(fits, episodes.returns, jnp.nan))
@@ -187,7 +190,9 @@ def _draw(algo: Algorithm, env: Environment, key: Array, iterations: int) -> Any
     """Return the random numbers of some iterations: for their rollouts, and for their updates."""
     algo_key, env_key = jax.random.split(key)
     acting, updating = algorithm_noise(algo, algo_key, env.spec, iterations)
-    stepping = rollout.draw(env, env_key, (iterations, algo.num_steps, algo.num_envs))
+    stepping = vectorize(env, autoreset=True).noise(
+        env_key, (iterations, algo.num_steps, algo.num_envs)
+    )
     return (acting, stepping), updating
 
 

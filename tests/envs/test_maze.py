@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import jaxrl
-from jaxrl.envs.maze_text import parse_maze
+from jaxrl.envs.tasks.maze_text import parse_maze
 
 CLEAN = "#####\nS..##\n#.#.G\n#...#\n#####"
 

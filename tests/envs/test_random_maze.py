@@ -5,6 +5,7 @@ import pytest
 import scipy.ndimage
 
 import jaxrl
+from jaxrl.envs.tasks.random_maze import MazeState
 from tests.helpers import keys
 
 
@@ -33,14 +34,12 @@ def test_mazes_are_new_unless_levels_are_counted():
 def test_walls_block_and_the_goal_pays_and_ends():
     env = jaxrl.make("RandomMaze", size=5, max_steps_in_episode=2)
     walls = jnp.zeros((5, 5), bool).at[1, 0].set(True)
-    state = env.reset(keys(1)[0])[0]._replace(
-        walls=walls, agent=jnp.zeros(2, int), goal=jnp.arange(2)
-    )
+    state = MazeState(walls, agent=jnp.zeros(2, int), goal=jnp.arange(2)), 0
     for action in (0, 2, 3):
         after, outcome = env.step(state, action, None)
-        assert after.agent.tolist() == [0, 0] and not any(outcome[1:])
-    assert env.step(after, 0, None)[1][1:] == (0, False, True)
-    assert env.step(state, 1, None)[1][1:] == (1, True, False)
+        assert after[0].agent.tolist() == [0, 0] and not any(outcome[1:4])
+    assert env.step(after, 0, None)[1][1:4] == (0, False, True)
+    assert env.step(state, 1, None)[1][1:4] == (1, True, False)
     assert jaxrl.make("RandomMaze").with_params(size=9).max_steps_in_episode == 81
     with pytest.raises(jaxrl.JaxrlError, match="must be odd"):
         jaxrl.make("RandomMaze", size=8)

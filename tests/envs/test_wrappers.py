@@ -20,6 +20,8 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 import jaxrl
+from jaxrl.core import trees
+from jaxrl.training.vector_env import vectorize
 from tests import toys
 from tests.envs import wrappers
 from tests.helpers import keys, played
@@ -83,6 +85,12 @@ def own_loop(names, env):
     return SixValues(env) if was_old else env
 
 
+def step_or_reset(env, state, action, key, start):
+    """Step a batch of one, as the loop does."""
+    batch = jax.tree.map(lambda x: jnp.asarray(x)[None], (state, action, (key, start)))
+    return trees.take(vectorize(env, autoreset=True).step(*batch), 0)
+
+
 @settings(max_examples=10)
 @given(st.lists(st.sampled_from(list(LAYERS)), min_size=1, max_size=4), st.booleans())
 @example(["mask"], False)
@@ -95,7 +103,7 @@ def test_steps_equal_those_of_the_stacks_own_loop(names, old_task):
 
     def step(carry, inputs):
         (state, own_state), (key, action) = carry, inputs
-        (state, obs), outcome = env.step_or_restart(state, action, key, env.reset(KEY))
+        state, obs, outcome = step_or_reset(env, state, action, key, env.reset(KEY))
         own_obs, after, reward, *ends, _ = theirs.step(key, own_state, action, params)
         last, *_ = theirs.step(key, own_state, action, DriftParams(99, np.inf))
         _, _, _, *untimed, _ = theirs.step(key, own_state, action, DriftParams(99))
@@ -136,7 +144,7 @@ def test_stacked_frames_start_from_the_wrappers_own_restart():
     env = jaxrl.make((wrappers.Fading(toys.Constant()), toys.Params(2)), frame_stack=2)
 
     def step(state, key):
-        (state, _), outcome = env.step_or_restart(state, 0, key, env.reset(key))
+        state, _, outcome = step_or_reset(env, state, 0, key, env.reset(key))
         return state, outcome.reward
 
     rewards = jax.jit(lambda: jax.lax.scan(step, env.reset(KEY)[0], keys(4))[1])()

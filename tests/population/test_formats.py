@@ -44,7 +44,7 @@ def test_every_kind_of_run_opens_and_resumes(stored, name, monkeypatch):
         with monkeypatch.context() as patch:
             if folder == stored / "1/dqn-prioritized":
                 # Version 0.1 drew a wrapped task's starts itself, and shrank tiny readings.
-                patch.setattr("jaxrl.envs.gymnax_stack.Stack.resets", False)
+                patch.setattr("jaxrl.envs.adapters.gymnax.stepping.Stack.resets", False)
                 patch.setattr("jaxrl.ops.normalization._FLOORS", (1e-8, 1e-8))
             assert case.run(folder / "finished").finished == finished.finished
             resumed = case.run(folder / "stopped")

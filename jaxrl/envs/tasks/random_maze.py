@@ -1,6 +1,6 @@
 """A new maze for every episode, for experiments on generalisation."""
 
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -9,11 +9,12 @@ from flax import struct
 from jax import Array
 
 from jaxrl.core import values
+from jaxrl.core.environment import Outcome
 from jaxrl.core.errors import JaxrlError
 from jaxrl.core.grid import MOVES
-from jaxrl.core.protocols import Outcome
 from jaxrl.core.spaces import Box, Discrete, Spec
-from jaxrl.envs.table import TimedEnv
+from jaxrl.core.types import Keywords, PyTree
+from jaxrl.envs.task import MAX_TIME_LIMIT, Dynamics
 
 MAX_SIZE = 31  # Generating takes time in proportion to the size's fourth power.
 
@@ -22,10 +23,9 @@ class MazeState(NamedTuple):
     walls: Array  # [size, size]
     agent: Array  # Its row and column.
     goal: Array
-    time: Array
 
 
-class RandomMaze(TimedEnv):
+class RandomMaze(Dynamics):
     """Reaching the goal pays 1 and ends the episode. Actions are north, east, south and west.
 
     The observation is an image whose channels mark the agent, the goal and the walls.
@@ -33,27 +33,28 @@ class RandomMaze(TimedEnv):
 
     size: int = struct.field(pytree_node=False, default=7)
     first_level: int = struct.field(pytree_node=False, default=0)
-    num_levels: int = struct.field(pytree_node=False, default=0)  # 0 means no end of them.
-
-    @classmethod
-    def build(cls, **params: Any) -> Self:
-        return cls(7**2, "RandomMaze").with_params(**params)
+    num_levels: int = struct.field(pytree_node=False, default=0)  # 0 means unlimited.
 
     @property
-    def params(self) -> dict[str, Any]:
-        own = {name: getattr(self, name) for name in ("size", "first_level", "num_levels")}
-        return super().params | own
+    def params(self) -> Keywords:
+        return {name: getattr(self, name) for name in ("size", "first_level", "num_levels")}
+
+    @property
+    def recipe(self) -> Keywords:
+        return self.params
+
+    @property
+    def usual_time_limit(self) -> int:
+        return self.size**2
 
     @property
     def spec(self) -> Spec:
-        return Spec(Box((self.size, self.size, 3), "bool"), Discrete(4), self.time_limit)
+        return Spec(Box((self.size, self.size, 3), "bool"), Discrete(4), MAX_TIME_LIMIT)
 
-    def with_params(self, **params: Any) -> Self:
+    def with_params(self, **params: PyTree) -> Self:
         size = values.whole("size", params.pop("size", self.size), 5, MAX_SIZE)
         if size % 2 == 0:
             raise JaxrlError(f"size must be odd, as rooms alternate with walls. It is {size}.")
-        if self.time_limit == self.size**2:  # The usual limit follows the size.
-            params.setdefault("max_steps_in_episode", size**2)
         levels = {
             name: values.whole(name, params.pop(name, getattr(self, name)), 0, 10**9)
             for name in ("first_level", "num_levels")
@@ -69,19 +70,19 @@ class RandomMaze(TimedEnv):
         # The agent and the goal get the floor cells with the two highest numbers.
         cells = jax.lax.top_k(jnp.where(walls, -1, places).ravel(), 2)[1]
         agent, goal = jnp.stack(jnp.divmod(cells, self.size), -1)
-        state = MazeState(walls, agent, goal, jnp.int32(0))
+        state = MazeState(walls, agent, goal)
         return state, self._observe(state)
 
     def noise(self, key: Array, shape: tuple[int, ...]) -> None:
         return None
 
-    def step(self, state: MazeState, action: Array, key: Any) -> tuple[MazeState, Outcome]:
+    def step(self, state: MazeState, action: Array, key: Array) -> tuple[MazeState, Outcome]:
         ahead = jnp.clip(state.agent + jnp.asarray(MOVES, jnp.int32)[action], 0, self.size - 1)
         agent = jnp.where(state.walls[ahead[0], ahead[1]], state.agent, ahead)
-        state = state._replace(agent=agent, time=state.time + 1)
+        state = state._replace(agent=agent)
         arrived = (agent == state.goal).all()
         reward = arrived.astype(jnp.float32)
-        return state, self.outcome(self._observe(state), reward, arrived, state.time)
+        return state, Outcome(self._observe(state), reward, arrived, jnp.bool_(False))
 
     def _observe(self, state: MazeState) -> Array:
         rows, columns = np.indices(state.walls.shape)

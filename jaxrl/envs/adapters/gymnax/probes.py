@@ -9,11 +9,18 @@ import jax.numpy as jnp
 from jaxrl.core import trees
 from jaxrl.core.errors import JaxrlError
 from jaxrl.core.tracing import inputs_read
-from jaxrl.envs import gymnax_params
-from jaxrl.envs.gymnax_layout import first_step, working_stepper
-from jaxrl.envs.gymnax_params import LIMIT
-from jaxrl.envs.gymnax_spaces import action_space
-from jaxrl.envs.gymnax_stack import FINAL, Stack, all_equal, layers, name_of, overrides
+from jaxrl.envs.adapters.gymnax import params as gymnax_params
+from jaxrl.envs.adapters.gymnax.spaces import action_space
+from jaxrl.envs.adapters.gymnax.stepping import (
+    FINAL,
+    Wrapped,
+    all_equal,
+    layers,
+    name_of,
+    overrides,
+)
+from jaxrl.envs.adapters.gymnax.tracing import first_step, working_stepper
+from jaxrl.envs.task import LIMIT
 
 
 def has_other_ending(env: Any, params: Any) -> bool:
@@ -44,7 +51,7 @@ def has_other_ending(env: Any, params: Any) -> bool:
 
 def check_last_observation(env: Any, params: Any) -> None:
     """Raise if an environment resets at a time limit of its own, and hides what came before."""
-    if not isinstance(stack := working_stepper(env, params), Stack) or not stack.resets:
+    if not isinstance(stack := working_stepper(env, params), Wrapped) or not stack.resets:
         return
     key, space = jax.eval_shape(jax.random.key, 0), action_space(env, params)
     state = jax.eval_shape(lambda key: stack.reset(key, params)[1], key)

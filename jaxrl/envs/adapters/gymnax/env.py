@@ -10,18 +10,21 @@ from flax import struct
 from jax import Array
 
 from jaxrl.core import trees
-from jaxrl.core.errors import JaxrlError, unknown
+from jaxrl.core.environment import NEXT_EPISODE, Outcome
+from jaxrl.core.errors import JaxrlError
 from jaxrl.core.fingerprints import env_digest
-from jaxrl.core.protocols import Environment, Outcome
 from jaxrl.core.spaces import Box, Spec
 from jaxrl.core.tracing import leaves_read
-from jaxrl.envs import gymnax_params
-from jaxrl.envs.gymnax_import import import_gymnax
-from jaxrl.envs.gymnax_layout import Layout, Source, trace_layout
-from jaxrl.envs.gymnax_params import FINITE, LIMIT
-from jaxrl.envs.gymnax_spaces import declared_actions
-from jaxrl.envs.gymnax_stack import Stack, layers, name_of
+from jaxrl.core.types import EnvState, Observation
+from jaxrl.envs.adapters.gymnax import params as gymnax_params
+from jaxrl.envs.adapters.gymnax.library import import_gymnax
+from jaxrl.envs.adapters.gymnax.spaces import declared_actions
+from jaxrl.envs.adapters.gymnax.stepping import FINAL, Wrapped, layers, name_of
+from jaxrl.envs.adapters.gymnax.tracing import Source, Traced, trace_layout
+from jaxrl.envs.adapters.layout import numeric_info, with_bounds
+from jaxrl.envs.task import FINITE, LIMIT, Dynamics, Task
 
+_DECLARED = "is_declared"  # From `GymnaxEnv` to `GymnaxTask`, in `info`.
 # The thresholds that Gymnasium registers.
 _SOLVED = {
     "CartPole-v1": 475.0,
@@ -45,7 +48,7 @@ _CARTPOLE_DERIVED = {
 }
 
 
-class GymnaxEnv(Environment):
+class GymnaxEnv(Dynamics):
     """Floats and arrays among the parameters are leaves. Integers and flags are static."""
 
     leaves: dict[str, Any]
@@ -74,26 +77,25 @@ class GymnaxEnv(Environment):
 
     @property
     def recipe(self) -> dict[str, Any] | None:
-        is_spelt = self.id is not None and not self.source.digest
-        return dict(self.options) | self.params if is_spelt else None
+        is_storable = self.id is not None and not self.source.digest
+        return dict(self.options) | self.params if is_storable else None
 
     @property
-    def solved_return(self) -> float | None:
+    def usual_time_limit(self) -> int:
+        return self.params[LIMIT]
+
+    def threshold(self, time_limit: int) -> float | None:
         standard = self.id in _SOLVED and self.env.default_params.max_steps_in_episode
-        return _SOLVED[self.name] if standard == self.max_steps_in_episode else None
+        return _SOLVED[self.name] if standard == time_limit else None
 
     @property
     def spec(self) -> Spec:
-        layout = self._layout
+        layout = self._traced.layout
         actions = layout.action_space
         if isinstance(actions, Box):
-            with jax.ensure_compile_time_eval():  # Known bounds can then be checked under jit.
-                space = declared_actions(self.env, self._gymnax_params)
-                low, high = (
-                    jnp.broadcast_to(jnp.asarray(bound, jnp.float32), actions.shape)
-                    for bound in (space.low, space.high)
-                )
-            actions = actions.replace(low=low, high=high)
+            with jax.ensure_compile_time_eval():
+                declared = declared_actions(self.env, self._gymnax_params)
+            actions = with_bounds(actions, declared.low, declared.high)
         return Spec(layout.observation_space, actions, self.params[LIMIT], layout.masked)
 
     def with_params(self, **params: Any) -> Self:
@@ -103,59 +105,42 @@ class GymnaxEnv(Environment):
                 raise _is_derived(name)
             if name not in current:
                 options = constructor_options(type(self.env)) if self.id else []
-                raise unknown(f"{self.name} parameter", name, [*current, *options])
+                raise self.unknown_parameter(name, options)
             params[name] = gymnax_params.checked(name, value, like=current[name])
             if name not in self.leaves and isinstance(params[name], jax.Array):
                 raise JaxrlError(f"{name} is static, so it cannot be swept or traced.")
         changed = self._set(params)
-        _ = changed._layout  # Tracing now reports a broken environment before any training.
+        _ = changed._traced  # Tracing now reports a broken environment before any training.
         for name, value in params.items():
             if not _same(value, current[name]) and not changed._reads(name, current[name]):
                 raise JaxrlError(f"{self.name} never reads {name}, so setting it has no effect.")
         return changed
 
-    def reset(self, key: Array) -> tuple[Any, Any]:
-        obs, state = self._layout.stepper.reset(key, self._gymnax_params)
-        return self._begun(state, obs)
+    def reset(self, key: Array) -> tuple[EnvState, Observation]:
+        obs, state = self._traced.stepper.reset(key, self._gymnax_params)
+        return self._traced.layout.cast(state, obs)
 
-    def step(self, state: Any, action: Array, key: Array) -> tuple[Any, Outcome]:
-        return self._step(state, action, key)[:2]
-
-    def step_or_restart(
-        self, state: Any, action: Array, key: Array, start: tuple[Any, Any]
-    ) -> tuple[tuple[Any, Any], Outcome]:
-        state, outcome, restart = self._step(state, action, key)
-        if restart:  # Wrappers may carry something over, such as running statistics.
-            start = trees.select(restart[0], self._begun(*restart[1:]), start)
-        ended = outcome.terminated | outcome.truncated
-        return trees.select(ended, start, (state, outcome.obs)), outcome
-
-    def _begun(self, state: Any, obs: Any) -> tuple[Any, Any]:
-        state, obs = self._layout.cast(state, obs)
-        return (state, jnp.int32(0)), obs
-
-    def _step(self, state: Any, action: Array, key: Array) -> tuple[Any, Outcome, Any]:
-        # Time is counted here too, so that the limit holds even if the environment forgets to.
-        layout, time, limit = self._layout, state[1] + 1, self.params[LIMIT]
-        inputs = state[0], action, self._gymnax_params
-        step = layout.stepper.step(jax.random.clone(key), *inputs)
+    def step(self, state: EnvState, action: Array, key: Array) -> tuple[EnvState, Outcome]:
+        layout, stepper, _ = self._traced
+        step = stepper.step(jax.random.clone(key), state, action, self._gymnax_params)
         terminated, truncated = (jnp.asarray(end, bool).reshape(()) for end in step[3:5])
-        truncated |= time >= limit
-        if self.params[FINITE]:
-            terminated |= truncated
-        elif layout.timeouts != "apart":
-            timed_out = time >= limit
-            if layout.timeouts == "ask":
-                anyway = layout.stepper.terminates(jax.random.clone(key), *inputs)
-                # Only in wrappers can the environment's own clock run ahead of this one.
-                is_late = isinstance(layout.stepper, Stack) or time >= limit - 1
-                timed_out = ~jnp.asarray(anyway, bool).reshape(()) & is_late
-            terminated, truncated = terminated & ~timed_out, truncated | (terminated & timed_out)
+        info = {n: entry for n, entry in numeric_info(step.info).items() if n != FINAL}
+        info[_DECLARED] = layout.is_declared(step.obs)
+        if step.restart:
+            info[NEXT_EPISODE] = step.restart[0], *layout.cast(*step.restart[1:])
         reward = jnp.asarray(step.reward, jnp.float32).reshape(())
-        # A state outside the declared ones would silently pass for another.
-        reward = jnp.where(terminated | layout.is_declared(step.obs), reward, jnp.nan)
-        inner, obs = layout.cast(step.state, step.obs)
-        return (inner, time), Outcome(obs, reward, terminated, truncated), step.restart
+        state, obs = layout.cast(step.state, step.obs)
+        return state, Outcome(obs, reward, terminated, truncated, info)
+
+    def timed_out(self, state: EnvState, action: Array, key: Array, time: Array) -> Array | bool:
+        """Return whether a termination at step number `time` would come only from the limit."""
+        (_, stepper, timeouts), limit = self._traced, self.params[LIMIT]
+        if timeouts != "ask":
+            return timeouts == "assume" and time >= limit
+        anyway = stepper.terminates(jax.random.clone(key), state, action, self._gymnax_params)
+        # Only in wrappers can the environment's own clock run ahead of `time`.
+        is_late = isinstance(stepper, Wrapped) or time >= limit - 1
+        return ~jnp.asarray(anyway, bool).reshape(()) & is_late
 
     def check_derived(self) -> None:
         """Raise if parameters came with a value of their own for one that is recomputed."""
@@ -193,10 +178,25 @@ class GymnaxEnv(Environment):
         return self.source.params(dict(self.statics) | self.leaves)
 
     @property
-    def _layout(self) -> Layout:
+    def _traced(self) -> Traced:
         leaves, structure = jax.tree.flatten(self.leaves)
         shapes = tuple(jax.ShapeDtypeStruct(jnp.shape(x), jnp.result_type(x)) for x in leaves)
         return trace_layout(self.source, self.statics, structure, shapes)
+
+
+class GymnaxTask(Task):
+    """Makes two corrections that depend on why an episode ended, and so on the time limit."""
+
+    env: GymnaxEnv
+
+    def step(self, state: EnvState, action: Array, key: Array) -> tuple[EnvState, Outcome]:
+        after, (obs, reward, terminated, truncated, info) = super().step(state, action, key)
+        if not self.finite_horizon:
+            timed_out = terminated & self.env.timed_out(state[0], action, key, after[1])
+            terminated, truncated = terminated & ~timed_out, truncated | timed_out
+        # A state outside the declared ones would be taken for another, so the agent diverges.
+        reward = jnp.where(terminated | info.pop(_DECLARED), reward, jnp.nan)
+        return after, Outcome(obs, reward, terminated, truncated, info)
 
 
 def constructor_options(cls: type) -> list[str]:

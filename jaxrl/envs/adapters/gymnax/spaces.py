@@ -1,7 +1,6 @@
 """Reading the spaces that an environment declares, as gymnax or Gymnasium spells them."""
 
 import inspect
-import math
 from typing import Any
 
 import jax
@@ -11,15 +10,13 @@ import numpy as np
 from jaxrl.core.errors import JaxrlError
 from jaxrl.core.spaces import (
     Box,
-    Composite,
     Discrete,
     Masked,
     MultiDiscrete,
-    ObservationSpace,
     Space,
     children,
 )
-from jaxrl.envs.gymnax_stack import name_of
+from jaxrl.envs.adapters.gymnax.stepping import name_of
 
 
 def declared_actions(env: Any, params: Any) -> Any:
@@ -73,15 +70,3 @@ def _by_field(declared: Any, obs: Any) -> Any:
         return declared
     parts = enumerate(children(obs).items())
     return {n: _by_field(declared.get(n, declared.get(i, 0)), part) for i, (n, part) in parts}
-
-
-def observation_space(obs: Any, declared: Any) -> ObservationSpace:
-    """Return the space of a traced observation. One number is discrete if it is declared so."""
-    if not isinstance(obs, jax.ShapeDtypeStruct):
-        parts = {name: part for name, part in children(obs).items() if jax.tree.leaves(part)}
-        known = declared if isinstance(declared, dict) else {}
-        spaces = (observation_space(part, known.get(name, 0)) for name, part in parts.items())
-        return Composite(tuple(parts), tuple(spaces))
-    if isinstance(declared, int) and declared and math.prod(obs.shape) == 1:
-        return Discrete(declared)
-    return Box(obs.shape, "float32" if jnp.issubdtype(obs.dtype, jnp.floating) else obs.dtype.name)

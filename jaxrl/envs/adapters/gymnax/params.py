@@ -11,10 +11,9 @@ import numpy as np
 
 from jaxrl.core import values
 from jaxrl.core.errors import JaxrlError
-from jaxrl.envs.gymnax_import import import_gymnax
-from jaxrl.envs.table import MAX_TIME_LIMIT
-
-LIMIT, FINITE = "max_steps_in_episode", "finite_horizon"
+from jaxrl.envs.adapters.gymnax.library import import_gymnax
+from jaxrl.envs.adapters.options import hashable
+from jaxrl.envs.task import LIMIT, MAX_TIME_LIMIT
 
 
 def fields(params: Any) -> dict[str, Any]:
@@ -42,7 +41,8 @@ def rebuilt(like: Any, settings: Mapping[str, Any]) -> Any:
 def split(params: Any) -> tuple[dict[str, Any], dict[str, Any]]:
     """Return the floats and arrays, which can be traced, and the rest, with a time limit."""
     declared = getattr(params, "__dataclass_fields__", {})
-    leaves, statics = {}, {LIMIT: MAX_TIME_LIMIT}
+    leaves: dict[str, Any] = {}
+    statics: dict[str, Any] = {LIMIT: MAX_TIME_LIMIT}
     for name, value in fields(params).items():
         field = declared.get(name, dataclasses.field())
         if name == LIMIT:
@@ -67,10 +67,6 @@ def inherits_limit(params: Any) -> bool:
     owner = next((cls for cls in type(params).__mro__ if LIMIT in vars(cls)), None)
     base = import_gymnax().environments.environment.EnvParams
     return owner is base and params.max_steps_in_episode == 1
-
-
-def hashable(value: Any) -> Any:
-    return tuple(map(hashable, value)) if isinstance(value, list) else value
 
 
 def checked(name: str, value: Any, like: Any) -> Any:

@@ -19,10 +19,10 @@ from jax import Array
 
 from jaxrl.core import trees
 from jaxrl.core.errors import JaxrlError
-from jaxrl.envs import gymnax_params
-from jaxrl.envs.gymnax_import import import_gymnax
-from jaxrl.envs.gymnax_params import LIMIT
-from jaxrl.envs.table import MAX_TIME_LIMIT
+from jaxrl.core.types import Observation, PyTree
+from jaxrl.envs.adapters.gymnax import params as gymnax_params
+from jaxrl.envs.adapters.gymnax.library import import_gymnax
+from jaxrl.envs.task import LIMIT, MAX_TIME_LIMIT
 
 FINAL = "final_observation"
 _TRUNCATED = "truncated", "truncation", "TimeLimit.truncated"  # As `info` may say it.
@@ -34,6 +34,7 @@ class Step(NamedTuple):
     reward: Array
     terminated: Array
     truncated: Array
+    info: object
     # Whether the stack began a new episode itself, and that one's state and observation.
     restart: tuple[Array, Any, Any] | None = None
 
@@ -53,8 +54,8 @@ class Bare(NamedTuple):
                 f"{name_of(self.env)}'s step_env must return (obs, state, reward, terminated, "
                 f"info), not {len(outputs)} values."
             )
-        obs, state, reward, terminated, _ = outputs
-        return Step(state, obs, reward, terminated, _is_truncated(self.env, state, params))
+        obs, state, reward, terminated, info = outputs
+        return Step(state, obs, reward, terminated, _is_truncated(self.env, state, params), info)
 
     def terminates(self, key: Array, state: Any, action: Array, params: Any) -> Array:
         """Return whether the step would end the episode if there were more time."""
@@ -62,7 +63,7 @@ class Bare(NamedTuple):
 
 
 @dataclasses.dataclass
-class Stack:
+class Wrapped:
     """Wrappers around an environment, or an environment with a `step` of its own."""
 
     env: Any
@@ -90,7 +91,7 @@ class Stack:
             last = trees.select(trusted, _like(own.final, last), last)
         last_state, obs = trees.select(ended, (unended.state, last), (own.state, own.obs))
         restart = (ended & ~still_ended, own.state, own.obs) if self.resets else None
-        return Step(last_state, obs, own.reward, own.terminated, own.truncated, restart)
+        return Step(last_state, obs, own.reward, own.terminated, own.truncated, own.info, restart)
 
     def terminates(self, key: Array, state: Any, action: Array, params: Any) -> Array:
         """Return whether the step would end the episode if there were more time."""
@@ -113,7 +114,7 @@ class Stack:
         """Whether a step, once one has been traced, can begin a new episode."""
         return "reset in step" in self._called
 
-    def mended(self, error: Exception) -> "Stack | None":
+    def mended(self, error: Exception) -> "Wrapped | None":
         """Return the stack with a link converted, if `error` shows an old step meeting a new."""
         wanted = re.search(r"values to unpack \(expected ([56])", str(error))
         frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
@@ -121,7 +122,7 @@ class Stack:
         wrapper = next((c for c in reversed(callers) if c is not None), None)
         if not wanted or wrapper is None or not _links(wrapper) or id(wrapper) in self.lengths:
             return None
-        return Stack(self.env, self.lengths | {id(wrapper): int(wanted[1])})
+        return Wrapped(self.env, self.lengths | {id(wrapper): int(wanted[1])})
 
     def _copy(self, env: Any, innermost: dict[str, Any], endless: bool = False) -> Any:
         """Return a copy of a stack, whose innermost environment has some methods replaced."""
@@ -173,7 +174,11 @@ class Returned(NamedTuple):
     reward: Array
     terminated: Array
     truncated: Array
-    final: Any
+    info: dict[str, PyTree]
+
+    @property
+    def final(self) -> Observation:
+        return self.info.get(FINAL)
 
 
 class _Converted:
@@ -194,10 +199,10 @@ class _Converted:
         return *step[:3], jnp.logical_or(step.terminated, step.truncated), info
 
 
-def stepper(env: Any) -> Bare | Stack:
+def stepper(env: Any) -> Bare | Wrapped:
     is_plain = hasattr(type(env), "step_env") and not _links(env)
     has_step = hasattr(type(env), "step") and overrides(env, "step")
-    return Bare(env) if is_plain and not has_step else Stack(env)
+    return Bare(env) if is_plain and not has_step else Wrapped(env)
 
 
 def layers(env: Any) -> Iterator[Any]:
@@ -249,12 +254,12 @@ def _read(env: Any, outputs: Any) -> Returned:
         )
     info = outputs[-1] if isinstance(outputs[-1], dict) else {}
     if len(outputs) == 6:
-        return Returned(*outputs[:5], final=info.get(FINAL))  # type: ignore[misc, call-arg]
+        return Returned._make([*outputs[:5], info])
     obs, state, reward, done, _ = outputs
     said = next((info[name] for name in _TRUNCATED if name in info), False)
     truncated = jnp.logical_and(done, said)
     terminated = jnp.logical_and(done, ~truncated | _flag(info.get("terminated", False)))
-    return Returned(obs, state, reward, terminated, truncated, info.get(FINAL))
+    return Returned(obs, state, reward, terminated, truncated, info)
 
 
 def _later(params: Any) -> Any:

@@ -1,0 +1,1 @@
+"""gymnax environments: its own, and those that users write in its style."""

@@ -1,0 +1,1 @@
+"""The tasks that jaxrl defines itself."""

@@ -1,0 +1,95 @@
+"""The one interface through which a batch of environments is stepped and reset."""
+
+from typing import NamedTuple, Protocol
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jaxrl.core import trees
+from jaxrl.core.environment import NEXT_EPISODE, Environment, Outcome, Wrapper
+from jaxrl.core.types import EnvState, Noise, Observation
+
+# A start that is larger than this is computed at the step that may need it, not in advance.
+_MAX_START_BYTES = 256
+
+
+class VectorEnv(Protocol):
+    """Copies of one environment. Every array has them along its first axis."""
+
+    def reset(self, keys: Array) -> tuple[EnvState, Observation]:
+        """Return the start of an episode for each key."""
+
+    def noise(self, key: Array, shape: tuple[int, ...]) -> Noise:
+        """Return the random numbers of many calls to `step`, given [..., copies] as `shape`."""
+
+    def step(
+        self, states: EnvState, actions: Array, noise: Noise
+    ) -> tuple[EnvState, Observation, Outcome]:
+        """Return the states and observations to act on next, and the outcomes of this step.
+
+        With `autoreset`, the first two start a new episode wherever an outcome ended one.
+        """
+
+
+def vectorize(env: Environment, *, autoreset: bool) -> VectorEnv:
+    """Return copies of an environment: under `vmap`, unless it has a `vectorize` of its own."""
+    if hasattr(env, "vectorize"):
+        return env.vectorize(autoreset=autoreset)
+    return Vmapped(env, autoreset)
+
+
+class Vmapped(NamedTuple):
+    env: Environment
+    autoreset: bool
+
+    def reset(self, keys: Array) -> tuple[EnvState, Observation]:
+        return jax.vmap(self.env.reset)(keys)
+
+    def noise(self, key: Array, shape: tuple[int, ...]) -> Noise:
+        """With `autoreset`, each step also gets the start that follows if it ends its episode."""
+        if not self.autoreset:
+            return self.env.noise(key, shape)
+        step_key, reset_key = jax.random.split(key)
+        starts: Noise = jax.random.split(reset_key, shape)
+        if trees.count_bytes(jax.eval_shape(self.env.reset, key)) <= _MAX_START_BYTES:
+            reset = self.env.reset
+            for _ in shape:
+                reset = jax.vmap(reset)
+            starts = reset(starts)
+        return self.env.noise(step_key, shape), starts
+
+    def step(
+        self, states: EnvState, actions: Array, noise: Noise
+    ) -> tuple[EnvState, Observation, Outcome]:
+        if not self.autoreset:
+            states, outcomes = jax.vmap(self.env.step)(states, actions, noise)
+            return states, outcomes.obs, outcomes
+        noise, starts = noise
+        starts = starts if isinstance(starts, tuple) else self.reset(starts)
+        return jax.vmap(self._step_or_reset)(states, actions, noise, starts)
+
+    def _step_or_reset(
+        self, state: EnvState, action: Array, noise: Noise, start: tuple[EnvState, Observation]
+    ) -> tuple[EnvState, Observation, Outcome]:
+        state, outcome = self.env.step(state, action, noise)
+        if NEXT_EPISODE in outcome.info:
+            has_begun, *first = outcome.info[NEXT_EPISODE]
+            key = jax.random.fold_in(jax.random.clone(noise), 1)
+            start = trees.select(has_begun, _starting_at(self.env, *first).reset(key), start)
+        ended = jnp.asarray(outcome.terminated | outcome.truncated)
+        return *trees.select(ended, start, (state, outcome.obs)), outcome
+
+
+class _FixedStart(Wrapper):
+    start: tuple[EnvState, Observation]
+
+    def reset(self, key: Array) -> tuple[EnvState, Observation]:
+        return self.start
+
+
+def _starting_at(env: Environment, state: EnvState, obs: Observation) -> Environment:
+    """Return an environment whose wrappers reset as usual, around a given innermost start."""
+    if isinstance(env, Wrapper):
+        return env.replace(env=_starting_at(env.env, state, obs))
+    return _FixedStart(env, (state, obs))
