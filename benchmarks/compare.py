@@ -19,7 +19,7 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks.workloads import SETS, Workload
-from jaxrl.population import machine
+from jaxrl.execution import machine
 
 ROOT = Path(__file__).resolve().parent.parent
 REJAX = "rejax==0.1.3"
@@ -54,7 +54,7 @@ def side_command(side: str, work: Workload, peer: str | None) -> list[str]:
 
 def measure(work: Workload, repeats: int, peer: str | None) -> dict[str, Answers]:
     """Return each side's answers. Sharding needs several agents, and several cores or devices."""
-    shards = work.agents > 1 and machine.count_lanes() > 1
+    shards = work.agents > 1 and machine.concurrency() > 1
     answers: dict[str, Answers] = {s: [] for s in work.sides if shards or "sharded" not in s}
     env = os.environ | {
         "BENCHMARK_CORES": str(machine.count_cores()),

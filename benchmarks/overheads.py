@@ -21,8 +21,7 @@ from benchmarks.compare import ROOT, describe_machine, side_command
 from benchmarks.side import timed
 from benchmarks.sides.jaxrl_side import command
 from benchmarks.workloads import PPO
-from jaxrl.cli import report
-from jaxrl.population.checkpoints import Checkpoints
+from jaxrl.runs.storage.checkpoints import Checkpoints
 
 JAXRL = [sys.executable, "-m", "jaxrl"]
 
@@ -87,7 +86,7 @@ def afterwards(scratch: Path) -> None:
         {
             "`evaluate`: one agent, 32 episodes": lambda: jaxrl.evaluate(policy, env, key),
             "`load`: 1,024 agents": lambda: jaxrl.load(out).returns,
-            "Their report": lambda: report.write([result], out / report.FILE, False).name,
+            "Their report": lambda: jaxrl.write_report(result, out / "report.html").name,
         },
         3,
     )

@@ -8,7 +8,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from jaxrl.population.stored import METRICS, POLICIES, SUMMARY
+from jaxrl.runs.storage.files import METRICS, POLICIES, SUMMARY
 
 RUNS = {
     "ppo": "ppo --num-seeds 64 --total-steps 2.5e6",

@@ -7,8 +7,8 @@ import numpy as np
 
 import jaxrl
 from benchmarks.compare import describe_machine
-from jaxrl.population.sweep import at_point, label
 from jaxrl.report.series import interval, number
+from jaxrl.training.points import at_point, label
 
 SEEDS, FRESH_SEED = 32, 1000
 GRID = {"learning_rate": [3e-4, 1e-3, 3e-3, 1e-2, 3e-2], "gamma": [0.8, 0.9, 0.97, 0.99, 0.997]}

@@ -24,25 +24,26 @@ from jaxrl.core.protocols import Mean, Transition
 from jaxrl.core.settings import setting
 from jaxrl.core.spaces import Box, Discrete, Masked, MultiDiscrete, Spec
 from jaxrl.envs import make
+from jaxrl.execution.connection import connect
+from jaxrl.execution.coordinator import HostLost
+from jaxrl.execution.interrupts import Interrupted
+from jaxrl.execution.parallel import parallel
 from jaxrl.planning import policy_evaluation, policy_iteration, value_iteration
 from jaxrl.policies import Policy, load_policy
 from jaxrl.policies.storage import storable
-from jaxrl.population import (
-    HostLost,
-    Interrupted,
-    Range,
-    Result,
-    Tuned,
-    connect,
-    load,
-    parallel,
-    random_search,
-    run,
-    tune,
-)
 from jaxrl.presets import preset
 from jaxrl.report import draw, render, stats
+from jaxrl.runs.analysis.agents import agent_of
+from jaxrl.runs.analysis.reporting import write_csv, write_report
+from jaxrl.runs.analysis.rescoring import rescore
+from jaxrl.runs.options import RunOptions
+from jaxrl.runs.result import Result, load, load_all
+from jaxrl.runs.runner import run
 from jaxrl.training import Trained, evaluate, record_episodes, train
+from jaxrl.tuning.config.layers import load_config
+from jaxrl.tuning.experiment import experiment
+from jaxrl.tuning.halving import Tuned, tune
+from jaxrl.tuning.search import Range, random_search
 
 __all__ = [
     "DQN",
@@ -72,16 +73,21 @@ __all__ = [
     "QLearning",
     "Range",
     "Result",
+    "RunOptions",
     "Spec",
     "TDPrediction",
     "Trained",
     "Transition",
     "Tuned",
     "Wrapper",
+    "agent_of",
     "connect",
     "draw",
     "evaluate",
+    "experiment",
     "load",
+    "load_all",
+    "load_config",
     "load_policy",
     "make",
     "ops",
@@ -92,6 +98,7 @@ __all__ = [
     "random_search",
     "record_episodes",
     "render",
+    "rescore",
     "run",
     "setting",
     "stats",
@@ -99,4 +106,6 @@ __all__ = [
     "train",
     "tune",
     "value_iteration",
+    "write_csv",
+    "write_report",
 ]

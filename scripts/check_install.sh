@@ -34,7 +34,7 @@ while kill -0 $! && [ ! -e "resumed[1]/checkpoints/checkpoint-1/files.json" ]; d
 kill $!
 wait $! || [ $? = 143 ]
 [ ! -e "resumed[1]/summary.json" ]
-PYTHONWARNINGS=error::UserWarning:jaxrl.population.checkpoints "${resumed[@]}"
+PYTHONWARNINGS=error::UserWarning:jaxrl.runs.storage.checkpoints "${resumed[@]}"
 
 venv/bin/jaxrl train q-learning --env Maze --num-seeds 8 --out maze
 venv/bin/jaxrl solve maze

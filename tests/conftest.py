@@ -39,11 +39,13 @@ def pytest_configure(config):
 @pytest.fixture(autouse=True)
 def unoptimized_tiles(request, monkeypatch):
     """The runner asks XLA to optimise, which only pays in tests that are marked as `long`."""
-    from jaxrl.population import machine
+    from jaxrl.execution import machine
 
     if not request.node.get_closest_marker("long"):
         usual, none = machine.compiler_options, {"xla_backend_optimization_level": 0}
-        monkeypatch.setattr(machine, "compiler_options", lambda crowded: usual(crowded) | none)
+        monkeypatch.setattr(
+            machine, "compiler_options", lambda cores_busy: usual(cores_busy) | none
+        )
 
 
 @pytest.fixture(autouse=True, scope="module")

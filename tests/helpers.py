@@ -10,11 +10,13 @@ from flax import struct
 
 import jaxrl
 from jaxrl.algorithms import ALGORITHMS
+from jaxrl.cli.parsing import Parser
+from jaxrl.cli.run_flags import read_run
 from jaxrl.core import trees
 from jaxrl.core.spaces import Box
-from jaxrl.population import memory
-from jaxrl.population.checkpoints import Checkpoints
-from jaxrl.population.display import Display
+from jaxrl.execution import memory
+from jaxrl.runs.observers.progress_bar import ProgressBar
+from jaxrl.runs.storage.checkpoints import Checkpoints
 from jaxrl.training.loop import Loop
 
 _PG = dict(num_envs=4, num_steps=8)
@@ -104,6 +106,11 @@ def played(env, actions):
     return jax.device_get(jax.jit(play)())
 
 
+def read_flags(command, words):
+    """Return the `Config` that a command's words describe."""
+    return read_run(Parser(command, "", words), searches=command != "train")[0]
+
+
 def stop_after(monkeypatch, saves):
     """Send this process Ctrl-C once it has tried to write some checkpoints."""
     save, count = Checkpoints.save, iter(range(1, 10**6))
@@ -120,13 +127,13 @@ def stop_after(monkeypatch, saves):
 def steps_resumed(monkeypatch):
     """Return a list that gains the steps already taken, each time that training begins."""
     steps = []
-    monkeypatch.setattr(Display, "begin_training", lambda _, done: steps.append(done))
+    monkeypatch.setattr(ProgressBar, "on_training", lambda _, done: steps.append(done))
     return steps
 
 
 def with_room(monkeypatch, size):
     """Leave agents this many bytes, whatever else the process holds."""
-    monkeypatch.setattr(memory.Room, "measure", lambda *_: memory.Room(size, None))
+    monkeypatch.setattr(memory.Budget, "measure", lambda *_: memory.Budget(size, None))
 
 
 def same_result(a, b):

@@ -13,7 +13,7 @@ from flax import struct
 from gymnax.environments import spaces
 
 import jaxrl
-from jaxrl.algorithms.shared import optimizers
+from jaxrl.algorithms.shared import user_optimizers as optimizers
 from jaxrl.core.settings import fields_of
 from jaxrl.core.spaces import Box, Discrete, Spec
 from tests import toys

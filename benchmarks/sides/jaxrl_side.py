@@ -16,7 +16,7 @@ from jaxrl import cli
 from jaxrl.algorithms import ALGORITHMS
 from jaxrl.core.settings import fields_of
 from jaxrl.core.values import show
-from jaxrl.population.tiles import over_tile
+from jaxrl.execution.tiles import over_tile
 
 
 def prepare(side: str, work: Workload) -> Callable[[int], Timing]:

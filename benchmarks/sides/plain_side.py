@@ -16,7 +16,7 @@ import optax
 import jaxrl
 from benchmarks.side import Timing, timed
 from benchmarks.workloads import EVAL_EPISODES, Workload
-from jaxrl.population.tiles import over_tile
+from jaxrl.execution.tiles import over_tile
 
 
 def prepare(side: str, work: Workload) -> Callable[[int], Timing]:

@@ -1,25 +1,23 @@
-"""List the algorithms, environments and presets, or one environment's parameters."""
-
-from collections.abc import Sequence
+"""The command that lists names."""
 
 from jaxrl.algorithms import ALGORITHMS
-from jaxrl.cli.environments import build_env
 from jaxrl.cli.parsing import Parser
 from jaxrl.cli.tables import print_rows
 from jaxrl.core.values import show
-from jaxrl.envs import SUITES, environment_ids
+from jaxrl.envs import SUITES, environment_ids, make
 from jaxrl.networks import images
 from jaxrl.presets import presets_of
+from jaxrl.tuning.config.values import env_source
 
 
-def main(argv: Sequence[str]) -> int:
-    parser = Parser("list", __doc__)
+def list_names(parser: Parser) -> int:
+    """List the algorithms, environments and presets, or one environment's parameters."""
     parser.add_argument("env", nargs="?", metavar="ENV", help="An id, or a suite such as brax.")
-    if name := parser.read(argv).get("env"):
+    if name := parser.read().get("env"):
         if suite := SUITES.get(name.lower().rstrip("/")):
             print("\n".join(f"{suite.suite}/{own}" for own in suite.names()))
             return 0
-        env = build_env(name, {})
+        env = make(env_source(name))
         spec = env.spec
         print(f"{env.name}: observations {spec.observation_space}, actions {spec.action_space}")
         for part, reading in images.layouts(spec.observation_space, "auto"):

@@ -1,56 +1,53 @@
-"""Turning typed words into values."""
+"""Flags, made from declared fields."""
 
 import argparse
-import ast
-import contextlib
-import itertools
+import dataclasses
 import os
 import re
 from collections.abc import Mapping, Sequence
-from typing import Any, NoReturn
+from typing import NoReturn
 
-from jaxrl.cli.user_code import imported
 from jaxrl.core.errors import JaxrlError, unknown
-from jaxrl.core.settings import Code, Field
+from jaxrl.core.settings import Field
+from jaxrl.core.types import Keywords, PyTree
 from jaxrl.core.values import show
+from jaxrl.tuning.config.values import parse_env_param, parse_value
 
 
 class Parser(argparse.ArgumentParser):
-    """A parser whose mistakes are one-line errors, and which records only the flags given."""
+    """Reads a command's words. Its mistakes are one-line errors, and it keeps only what is given.
 
-    def __init__(self, command: str, description: str | None) -> None:
+    Each word is read once. If some flags decide which others exist, `read_known` reads the first
+    ones and leaves the rest for `read`.
+    """
+
+    def __init__(self, command: str, description: str | None, words: Sequence[str]) -> None:
         super().__init__(
             f"jaxrl {command}",
             description=description,
             allow_abbrev=False,
+            add_help=False,
             argument_default=argparse.SUPPRESS,
         )
-        self._negative_number_matcher = re.compile(r"-\.?\d")  # argparse's own misses -1e-3.
+        self.typed, self.unread = [command, *words], list(words)
+        self._given = argparse.Namespace()
+        self._fields: dict[str, tuple[Field, argparse.Action]] = {}
 
     def error(self, message: str) -> NoReturn:
         raise JaxrlError(f"{message}. See `{self.prog} --help`.")
 
-    def add_fields(
-        self, title: str, fields: Mapping[str, Field], defaults: Mapping[str, Any]
-    ) -> None:
-        """Add a flag for each field."""
+    def add_fields(self, title: str, fields: Mapping[str, Field]) -> None:
+        """Add a flag for each field, and `--no-FLAG` for each boolean."""
         group = self.add_argument_group(title)
         for name, field in fields.items():
-            flag, default = name.replace("_", "-"), defaults.get(name, field.default)
-            text = field.help.replace("%", "%%")
-            if field.choices:
-                text += f" One of {', '.join(field.choices)}."
-            if default is not None:
-                text += f" [{show(default).strip('[]')}]"
-            options: dict[str, Any] = {"dest": name, "help": text, "metavar": "X"}
-            if field.type is bool:
+            flag, options = name.replace("_", "-"), Keywords(dest=name, metavar="X")
+            if field.type in (bool, bool | None):
                 options |= {"nargs": "?", "const": "true", "metavar": "BOOL"}
-                group.add_argument(
-                    f"--no-{flag}", dest=name, action="store_false", help=argparse.SUPPRESS
-                )
+                hidden = argparse.SUPPRESS
+                group.add_argument(f"--no-{flag}", dest=name, action="store_false", help=hidden)
             elif field.type == tuple[int, ...]:
                 options |= {"nargs": "*", "metavar": "N"}
-            group.add_argument(f"--{flag}", **options)
+            self._fields[name] = field, group.add_argument(f"--{flag}", **options)
 
     def add_env_params(self) -> None:
         self.add_argument(
@@ -61,69 +58,67 @@ class Parser(argparse.ArgumentParser):
             help="Set a parameter of the environment; repeat for more. See `jaxrl list ENV`.",
         )
 
-    def read(self, argv: Sequence[str], partly: bool = False) -> dict[str, Any]:
-        """Return the flags that were given, as text. `--num_envs` counts as `--num-envs`."""
-        words = [re.sub(r"^--[\w-]+", lambda m: m[0].replace("_", "-"), word) for word in argv]
-        for i, (word, following) in enumerate(itertools.pairwise(words)):
-            action = self._option_string_actions.get(word)
-            if action and action.metavar == "BOOL" and os.path.exists(following):
-                words[i] += "=true"  # What follows is a folder, not this flag's value.
-        given, extra = self.parse_known_args(words)
-        extra = [] if partly else extra
-        for word in extra:
-            if word.startswith("-"):
-                raise unknown("flag", word.partition("=")[0], self._option_string_actions)
-        if extra:
-            takes_env = "--env" in self._option_string_actions
-            hint = ". A value needs its flag, as in --env ID" if takes_env else ""
-            self.error(f"Unexpected {extra[0]!r}{hint}")
-        flags = vars(given)
+    def read_known(self) -> Keywords:
+        """Return the flags that were given so far, as text."""
+        self._given, self.unread = self.parse_known_args(self._normalized(), self._given)
+        flags = dict(vars(self._given))
         if "env_params" in flags:
-            flags["env_params"] = dict(map(assignment, flags["env_params"]))
+            flags["env_params"] = dict(map(_assignment, flags["env_params"]))
         return flags
 
-    @staticmethod
-    def values(flags: Mapping[str, Any], fields: Mapping[str, Field]) -> list[Any]:
-        """Return each field's value, or its default, in the fields' order."""
-        return [typed(field, flags.get(name, field.default)) for name, field in fields.items()]
+    def read(self, defaults: Mapping[str, PyTree] | None = None) -> Keywords:
+        """Return all the flags that were given, as text. `--help` shows these `defaults`."""
+        for name, (field, action) in self._fields.items():
+            action.help = _help(field, (defaults or {}).get(name, field.default))
+        self.add_argument("-h", "--help", action="help", help="Show this text.")
+        flags = self.read_known()
+        for word in self.unread:
+            if word.startswith("-"):
+                known = re.findall(r"--[a-z][\w-]*", self.format_help())
+                negated = [f"--no-{flag[2:]}" for flag in known if self._is_boolean(flag)]
+                raise unknown("flag", word.partition("=")[0], [*known, *negated])
+        for word in self.unread:
+            hint = ". A value needs its flag, as in --env ID" if "env" in self._fields else ""
+            self.error(f"Unexpected {word!r}{hint}")
+        return flags
+
+    def read_values(self) -> argparse.Namespace:
+        """Return every argument and flag, with each field parsed or at its default."""
+        flags = self.read()
+        for name, (field, _) in self._fields.items():
+            flags[name] = parse_value(name, field, flags.get(name, field.default))
+        return argparse.Namespace(**{"env_params": {}} | flags)
+
+    def _normalized(self) -> list[str]:
+        """Return the unread words in the form that argparse takes as they were meant."""
+        words: list[str] = []
+        for word in self.unread:
+            flag = words[-1] if words and re.fullmatch(r"--[\w-]+", words[-1]) else ""
+            if flag and re.match(r"-\.?\d", word):  # It would take -1e-3 for another flag.
+                words[-1] += f"={word}"
+                continue
+            if self._is_boolean(flag) and os.path.exists(word):  # A folder, not this flag's value.
+                words[-1] += "=true"
+            words.append(re.sub(r"^--[\w-]+", lambda flag: flag[0].replace("_", "-"), word))
+        return words
+
+    def _is_boolean(self, flag: str) -> bool:
+        name = flag[2:].replace("-", "_")
+        return name in self._fields and self._fields[name][1].metavar == "BOOL"
 
 
-def literal(text: Any) -> Any:
-    """Return the number, flag or list that `text` spells, or else `text` itself."""
-    if not isinstance(text, str):
-        return text
-    if (word := text.strip().lower()) in ("true", "false"):
-        return word == "true"
-    if re.fullmatch(r"[1-9]\d{0,2}(,\d{3}){2,}", word):  # One comma could be a decimal point.
-        return int(word.replace(",", ""))
-    for convert in (int, float):
-        with contextlib.suppress(ValueError):
-            return convert(word)
-    if word.startswith(("[", "(")):
-        with contextlib.suppress(ValueError, SyntaxError):
-            return ast.literal_eval(text.strip())
-    return text
+def _help(field: Field, default: object) -> str:
+    text = field.help
+    if field.choices:
+        text += f" One of {', '.join(map(str, field.choices))}."
+    if default is not None and default is not dataclasses.MISSING:
+        text += f" [{show(default).strip('[]')}]"
+    return text.replace("%", "%%")
 
 
-def typed(field: Field, value: Any, name: str = "") -> Any:
-    """Return a flag's text, or a config file's value, as the kind of thing the field holds."""
-    if field.type == Code:
-        return None if str(value).lower() == "none" else imported(value, call=name == "network")
-    if field.type == tuple[int, ...]:
-        words = " ".join(map(str, value)) if isinstance(value, list) else str(value)
-        return [literal(word) for word in re.findall(r"[^\s,()\[\]]+", words)]
-    return str(value) if field.type is str and value is not None else literal(value)
-
-
-def assignment(text: str) -> tuple[str, Any]:
-    """Return the two sides of `NAME=VALUE`."""
+def _assignment(text: str) -> tuple[str, PyTree]:
     name, equals, value = text.partition("=")
     if not equals:
         raise JaxrlError(f"Expected NAME=VALUE, not {text!r}.")
     name = name.strip().replace("-", "_")
-    return name, param_value(name, value)
-
-
-def param_value(name: str, value: Any) -> Any:
-    """Return an environment's parameter as what it spells. A maze's text stays text."""
-    return value if name in ("file", "layout") else literal(value)
+    return name, parse_env_param(name, value)

@@ -1,104 +1,94 @@
 """The tables that commands print."""
 
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Iterable, Sequence
 
-import numpy as np
+import rich.console
+import rich.padding
+import rich.table
+import rich.text
 
-from jaxrl.population import Result
-from jaxrl.population.result import span
 from jaxrl.report import stats
 from jaxrl.report.rankings import Table, ranked_table
-from jaxrl.report.series import interval, number, reached
+from jaxrl.report.series import interval, number
+from jaxrl.runs.analysis.summary import result_rows
+from jaxrl.runs.result import Result, span
+from jaxrl.training.points import label
+from jaxrl.tuning.halving import Tuned, best_first
 
 _RANKED_ROWS = 30
 
 
-def print_rows(rows: Iterable[tuple[str, Any]]) -> None:
-    """Print two aligned columns."""
-    rows = list(rows)
-    width = max((len(label) for label, _ in rows), default=0)
-    for label, text in rows:
-        print(f"  {label:{width}}  {text}".rstrip())
+def print_rows(rows: Iterable[Sequence[object]]) -> None:
+    """Print aligned columns. No cell is wrapped or read as markup, so each can be copied."""
+    grid = rich.table.Table.grid(padding=(0, 2))
+    for row in rows:
+        grid.add_row(*(rich.text.Text(str(cell)) for cell in row))
+    console = rich.console.Console(width=1_000_000)
+    for line in console.render_lines(grid, pad=False):
+        print(f"  {''.join(segment.text for segment in line)}".rstrip())
 
 
 def print_table(table: Table) -> None:
-    widths = [max(map(len, column)) for column in zip(table.header, *table.rows, strict=True)]
     print()
-    for row in (table.header, *table.rows):
-        print("  " + "  ".join(map(str.ljust, row, widths)).rstrip())
+    print_rows([table.header, *table.rows])
     if table.note:
         print(f"\n{table.note}")
+
+
+def print_heading(result: Result, has_preset: bool) -> None:
+    source = "its preset" if has_preset else "class defaults (no preset)"
+    print(f"{result.config['algorithm']} on {result.config['env']}, from {source}")
+
+
+def print_result(result: Result) -> None:
+    """Print a run's summary, where it is stored and, if most agents failed, what to try."""
+    rows, solved = result_rows(result), result.solved
+    if solved is not None and solved.reshape(len(result.settings), -1).mean(1).max() < 0.5:
+        longer = f"--total-steps {4 * result.config['total_steps']}"
+        search = "`jaxrl tune` with --random learning_rate=log:LOW:HIGH"
+        rows.append(("To try", f"a larger budget, such as {longer}, or {search}"))
+    print_rows([*rows, ("Files", "not stored" if result.save_error else result.out)])
+    if len(result.settings) > 1:
+        print_ranking(result)
 
 
 def print_ranking(result: Result) -> None:
     print_table(ranked_table(result.series(), result.ranking, _RANKED_ROWS))
 
 
-def heading(result: Result, has_preset: bool) -> str:
-    source = "its preset" if has_preset else "class defaults (no preset)"
-    return f"{result.config['algorithm']} on {result.config['env']}, from {source}"
-
-
-def result_rows(result: Result) -> list[tuple[str, str]]:
-    """Return the rows that sum up a run. A sweep's returns are left to its ranking."""
-    config, settings = result.config, len(result.settings)
-    scoring = result.solved_return, config["eval_episodes"], config["eval_greedy"]
-    scores, agents = score_rows(result.returns, *scoring), f"{result.returns.size:,}"
-    if settings > 1:
-        scores = scores[:1]
-        agents += f" ({settings:,} settings × {config['num_seeds']:,} seeds)"
-    elif failed := np.flatnonzero(result.diverged)[:4].tolist():
-        listed = [f"agent {i} by step {result.diverged_at.flat[i]:,}" for i in failed[:3]]
-        scores.append(("", ", ".join(listed + ["…"] * (len(failed) > 3))))
-    compilations = f", for {len(result.stacks):,} groups of settings" * (len(result.stacks) > 1)
-    rate = result.steps_in_all / result.train_seconds
-    return [
-        ("Agents", f"{agents}, with {span(result.steps_per_agent)} steps each"),
-        *(
-            [("Reads", f"{'; '.join(config['images'])} (see --image-layout)")]
-            if config["images"]
-            else []
-        ),
-        *scores,
-        ("Device", result.device),
-        ("Compile", f"{result.compile_seconds:.1f} s{compilations}"),
-        ("Train", f"{result.train_seconds:.1f} s ({rate:,.0f} steps/s)"),
-    ]
-
-
-def closing_rows(result: Result) -> list[tuple[str, str]]:
-    """Return `result_rows`, with where the result is and, if most agents failed, what to try."""
-    rows, solved = result_rows(result), result.solved
-    if solved is not None and solved.reshape(len(result.settings), -1).mean(1).max() < 0.5:
-        longer = f"--total-steps {4 * result.config['total_steps']}"
-        search = "`jaxrl tune` with --random learning_rate=log:LOW:HIGH"
-        rows.append(("To try", f"a larger budget, such as {longer}, or {search}"))
-    return [*rows, ("Files", "not stored" if result.save_error else str(result.out))]
-
-
-def score_rows(
-    returns: np.ndarray, solved_return: float | None, episodes: int, greedy: bool
-) -> list[tuple[str, str]]:
-    """Return the rows that sum up agents' mean returns. A NaN is an agent that diverged."""
-    healthy, count = returns[~np.isnan(returns)], returns.size
-    rows = [("Scored on", f"{episodes} {'greedy' if greedy else 'sampled'} episodes an agent")]
-    if healthy.size:
-        spread = (
-            f" ± {healthy.std(ddof=1):.4g} (mean ± s.d.)   min {healthy.min():.4g}   "
-            f"median {np.median(healthy):.4g}   max {healthy.max():.4g}"
-            if healthy.size > 1
-            else ""
+def print_tuned(tuned: Tuned) -> None:
+    rows = []
+    for count, rung in enumerate(tuned.rungs, 1):
+        top, (settings, seeds) = best_first(rung)[0], rung.returns.shape
+        leader = number(rung.ranking.estimate.value[top]), label(rung.settings[top])
+        rows.append(
+            [f"{count}", f"{settings:,}", f"{seeds:,}", span(rung.steps_per_agent), *leader]
         )
-        rows.append(("Return", f"{healthy.mean():.4g}{spread}"))
-    if healthy.size and count >= stats.MIN_SEEDS:
-        estimate = stats.iqm_interval(returns.ravel())
-        bounds = interval(estimate, count)
-        bounds = f"no interval: {bounds}" if np.isnan(estimate.low) else f"95% interval {bounds}"
-        rows.append(("IQM", f"{number(estimate.value)} ({bounds})"))
-    if (solved := reached(returns, solved_return)) is not None:
-        share = f"{solved.mean():.1%} ({solved.sum():,} of {count:,})"
-        rows.append(("Solved", f"{share}, at a return of {solved_return:g} or more"))
-    if healthy.size < count:
-        rows.append(("Diverged", f"{count - healthy.size:,} of {count:,}, not counted in Return"))
-    return rows
+    share = f"{tuned.steps / tuned.grid_steps:.0%} of a full sweep's {tuned.grid_steps:,}"
+    note = f"Tuning took {tuned.steps:,} steps, the run below included: {share}."
+    print_table(Table(["Rung", "Settings", "Seeds", "Steps", "Best IQM", "At"], rows, note))
+    print(f"\nThe winner, {label(tuned.best)}, on fresh seeds")
+    print_result(tuned.result)
+
+
+def print_compared(results: Sequence[Result], had_presets: Sequence[bool]) -> None:
+    """Print a row for each run of an experiment. A sweep shows its best setting."""
+    rows = list(map(_compared_row, results, had_presets))
+    print_table(Table(list(rows[0]), [list(row.values()) for row in rows]))
+
+
+def _compared_row(result: Result, has_preset: bool) -> dict[str, str]:
+    assert result.out
+    best = result.series()[result.ranking.order[0]]
+    estimate, loaded = stats.iqm_interval(best.returns), f", loaded from {result.date}"
+    return {
+        "Environment": best.env,
+        "Algorithm": result.out.name + (f" (best: {best.label})" if best.point else ""),
+        "Settings": "its preset" if has_preset else "no preset",
+        "Steps": f"{best.steps[-1]:,}",
+        "Seeds": f"{len(best.returns):,}",
+        "Solved": "" if best.solved is None else f"{best.solved.mean():.1%}",
+        "IQM": number(estimate.value),
+        "95% interval": interval(estimate, len(best.returns)),
+        "Time": f"{result.train_seconds:.1f} s" + (loaded if result.loaded else ""),
+    }

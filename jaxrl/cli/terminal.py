@@ -15,17 +15,16 @@ _IN_ASCII |= {"α": "alpha", "β": "beta", "γ": "gamma", "ε": "epsilon", "λ":
 
 
 @contextlib.contextmanager
-def quiet_interrupt() -> Iterator[None]:
-    """End the process at once on Ctrl-C. An import may turn the exception into any other."""
-
-    def stop(*_: Any) -> None:
-        os.write(2, b"Stopped.\n")
-        os._exit(STOPPED)
-
+def postponed_interrupt() -> Iterator[None]:
+    """Raise a Ctrl-C only after this block, as an import may turn it into any other exception."""
+    arrived: list[int] = []
     with contextlib.ExitStack() as stack:
         if threading.current_thread() is threading.main_thread():
-            stack.callback(signal.signal, signal.SIGINT, signal.signal(signal.SIGINT, stop))
+            usual = signal.signal(signal.SIGINT, lambda number, _: arrived.append(number))
+            stack.callback(signal.signal, signal.SIGINT, usual)
         yield
+    if arrived:
+        raise KeyboardInterrupt
 
 
 @contextlib.contextmanager
@@ -56,8 +55,8 @@ class _Output:
             try:
                 self._stream.write(text)
             except UnicodeEncodeError:
-                spelt, encoding = text.translate(str.maketrans(_IN_ASCII)), self._stream.encoding
-                self._stream.write(spelt.encode(encoding, "backslashreplace").decode(encoding))
+                plain, encoding = text.translate(str.maketrans(_IN_ASCII)), self._stream.encoding
+                self._stream.write(plain.encode(encoding, "backslashreplace").decode(encoding))
         return len(text)
 
     def flush(self) -> None:

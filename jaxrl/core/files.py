@@ -1,13 +1,16 @@
 """Reading what users typed, and writing what must not be lost."""
 
+import datetime
 import os
 import re
 import uuid
 from pathlib import Path
 
+from jaxrl.core import values
 from jaxrl.core.errors import JaxrlError
 
 MAX_TEXT_BYTES = 16_000_000
+_HEAD_BYTES = 1024  # A signature lies this near the start of a file.
 
 
 def local_path(path: str | os.PathLike[str]) -> Path:
@@ -65,3 +68,31 @@ def check_format(path: str | os.PathLike[str], found: int, newest_known: int) ->
             f"{path} has format {found}, and this jaxrl reads up to {newest_known}. "
             "It was written by a newer version: upgrade jaxrl."
         )
+
+
+def check_replaceable(file: Path, signature: bytes, overwrite: bool, whole: bool = False) -> None:
+    """Raise if a file is there that jaxrl did not write: one without its signature."""
+    if values.flag("overwrite", overwrite) or not file.is_file():
+        return
+    try:
+        with file.open("rb") as old:
+            head = old.read(len(signature) + 1 if whole else _HEAD_BYTES)
+        if head == signature or (signature in head and not whole):
+            return
+    except OSError as error:
+        raise JaxrlError(f"Cannot write {file}: {error.strerror}.") from error
+    raise JaxrlError(
+        f"{file} holds something else. Move it, or replace it with --overwrite "
+        "(overwrite=True in Python)."
+    )
+
+
+def folder_name(text: str) -> str:
+    """Return text with only the characters that are safe in a path."""
+    return re.sub(r"[^\w.-]+|^\.", "-", text)[:100]
+
+
+def new_folder(title: str) -> Path:
+    """Return a path under runs/ that is new, even to commands that start in the same second."""
+    stamp = f"{datetime.datetime.now():%Y%m%d-%H%M%S}-{uuid.uuid4().hex[:4]}"
+    return Path("runs", f"{folder_name(title)}-{stamp}")

@@ -11,13 +11,13 @@ from jaxrl.core.errors import JaxrlError, brief, missing_extra
 from jaxrl.core.files import write_atomically
 from jaxrl.core.spaces import Masked, split_mask
 from jaxrl.core.tracing import usual_rules
-from jaxrl.policies.policy import Policy
+from jaxrl.core.types import PyTree
 
 SIGNATURE = b"\x12\x05jaxrl"  # The name of the producer, which is a model's second field.
 
 
 @usual_rules()
-def write(policy: Policy, path: str | os.PathLike[str]) -> None:
+def write(policy: PyTree, path: str | os.PathLike[str]) -> None:
     """Write a model from `obs`, or each of its parts, to `action`, for a batch of any size.
 
     A masked task's model also takes `action_mask`. A recurrent one takes `memory`, which is zeros

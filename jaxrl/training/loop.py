@@ -54,7 +54,7 @@ class Agent(NamedTuple):
     healthy_iterations: Array
 
 
-class Progress(NamedTuple):
+class LoopState(NamedTuple):
     """Everything that training needs in order to go on after a block."""
 
     key: Array
@@ -70,8 +70,8 @@ class Loop(struct.PyTreeNode):
     env: Environment
     schedule: Schedule = struct.field(pytree_node=False)
     initial_policy: Any = None
-    edition: str = struct.field(pytree_node=False, default="")  # A new one makes jit trace afresh.
-    unprepared: Any = struct.field(pytree_node=False, default=None)  # See `sweep.apply`.
+    trace_id: str = struct.field(pytree_node=False, default="")  # A new one makes jit trace afresh.
+    unprepared: Any = struct.field(pytree_node=False, default=None)  # See `points.loop_at`.
 
     @classmethod
     def create(
@@ -87,7 +87,7 @@ class Loop(struct.PyTreeNode):
         schedule = Schedule.plan(total_steps, algo.num_envs, algo.num_steps, noise_bytes(algo, env))
         return cls(algo, env, schedule, initial_policy)
 
-    def start(self, key: Array) -> Progress:
+    def start(self, key: Array) -> LoopState:
         typed_key = key if trees.is_key(key) else jax.random.wrap_key_data(key)
         init_key, reset_key, loop_key = jax.random.split(typed_key, 3)
         state = self.algo.init(init_key, self.env.spec)
@@ -104,13 +104,15 @@ class Loop(struct.PyTreeNode):
         noise = jax.eval_shape(lambda: trees.take(_draw(self.algo, self.env, key, 1), 0))
         _, sums = _iterate.eval_shape(self, agent, noise, jnp.uint32(0))
         totals = jax.tree.map(lambda _: jnp.zeros(len(self.schedule.point_ends), jnp.float32), sums)
-        return Progress(loop_key, agent, totals, jnp.zeros(len(jax.tree.leaves(sums)), jnp.float32))
+        return LoopState(
+            loop_key, agent, totals, jnp.zeros(len(jax.tree.leaves(sums)), jnp.float32)
+        )
 
-    def advance(self, progress: Progress, first: Any, stop: Any) -> Progress:
+    def advance(self, progress: LoopState, first: Any, stop: Any) -> LoopState:
         """Return `progress` after the blocks from `first` up to `stop`, both uint32."""
         return jax.lax.fori_loop(first, stop, self._block, progress)
 
-    def finish(self, progress: Progress) -> Trained:
+    def finish(self, progress: LoopState) -> Trained:
         policy, healthy = self.algo.policy(progress.agent.state), progress.agent.healthy_iterations
         # Bounds on actions may be infinite; nothing that was learned may be.
         learned = jax.tree.leaves(policy.replace(spec=None))
@@ -119,7 +121,7 @@ class Loop(struct.PyTreeNode):
         metrics = {name: mean.total / mean.count for name, mean in progress.totals.items()}
         return Trained(policy, metrics, diverged, healthy, self.schedule)
 
-    def _block(self, block: Array, progress: Progress) -> Progress:
+    def _block(self, block: Array, progress: LoopState) -> LoopState:
         length, iterations = self.schedule.block_length, self.schedule.iterations
         key = jax.random.fold_in(progress.key, block)
         noise = _draw(self.algo, self.env, key, length)
@@ -141,7 +143,7 @@ class Loop(struct.PyTreeNode):
             totals = jax.tree.map(
                 lambda total, new: total.at[point].add(new), progress.totals, sums
             )
-            return Progress(progress.key, agent, totals, rounding)
+            return LoopState(progress.key, agent, totals, rounding)
         (before, unravel), new = (
             ravel_pytree(trees.take(progress.totals, point)),
             ravel_pytree(sums)[0],
@@ -150,7 +152,7 @@ class Loop(struct.PyTreeNode):
         totals = jax.tree.map(
             lambda total, x: total.at[point].set(x), progress.totals, unravel(after)
         )
-        return Progress(progress.key, agent, totals, rounding)
+        return LoopState(progress.key, agent, totals, rounding)
 
 
 def prepared(algo: Any, env: Environment, total_steps: int) -> Algorithm:

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 import jaxrl
-from jaxrl.cli.request import read_request
+from tests.helpers import read_flags
 
 ROOT = Path(__file__).parents[2]
 QUICK = "--total-steps 1024 --hidden-sizes 8"
@@ -55,24 +55,21 @@ def test_later_settings_win(tmp_path):
     config = tmp_path / "experiment.toml"
     config.write_text("gamma = 0.5\nClip-Eps = 0.3\ntotal_steps = 1e4\n[env_params]\ngravity = 2\n")
     words = f"PPO --config {config} --gamma .7 --no-normalize-rewards --hidden_sizes 4,5"
-    request = read_request("train", words.split(), "")
+    config = read_flags("train", words.split())
     changes = dict(gamma=0.7, clip_eps=0.3, normalize_rewards=False, hidden_sizes=(4, 5))
-    assert request.algo == jaxrl.preset("ppo", "CartPole-v1").algo.replace(**changes)
-    assert (request.options["total_steps"], request.env.params["gravity"]) == (10_000, 2)
+    assert config.algo == jaxrl.preset("ppo", "CartPole-v1").algo.replace(**changes)
+    assert (config.total_steps, config.env.params["gravity"]) == (10_000, 2)
 
 
 @pytest.mark.parametrize("spelling", ["1e6", "1_000_000", "1000000", "1,000,000"])
 def test_step_counts_in_any_spelling(spelling):
-    assert (
-        read_request("train", ["dqn", "--total-steps", spelling], "").options["total_steps"]
-        == 10**6
-    )
+    assert read_flags("train", ["dqn", "--total-steps", spelling]).total_steps == 10**6
 
 
 def test_no_arguments_mean_the_main_job():
-    request = read_request("train", [], "")
-    assert (request.algorithm, request.env.name) == ("ppo", "CartPole-v1")
-    assert request.options["num_seeds"] == 1024
+    config = read_flags("train", [])
+    assert (config.given["algorithm"], config.env.name) == ("ppo", "CartPole-v1")
+    assert config.options["num_seeds"] == 1024
 
 
 def test_list_and_help(cli, capsys):
@@ -176,8 +173,8 @@ def test_importing_has_no_side_effects():
 )
 def test_a_config_reads_the_same_however_it_was_saved(tmp_path, text):
     (tmp_path / "run.toml").write_bytes(text.encode())
-    request = read_request("train", ["dqn", "--config", str(tmp_path / "run.toml")], "")
-    assert (request.options["total_steps"], request.env.params["slip"]) == (10**6, 0.5)
+    config = read_flags("train", ["dqn", "--config", str(tmp_path / "run.toml")])
+    assert (config.total_steps, config.env.params["slip"]) == (10**6, 0.5)
 
 
 @pytest.mark.parametrize(

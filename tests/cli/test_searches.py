@@ -7,14 +7,13 @@ import pytest
 
 import jaxrl
 from jaxrl.algorithms import ALGORITHMS
-from jaxrl.cli.config_file import read_config
-from jaxrl.cli.environments import env_of_run
-from jaxrl.cli.experiment_file import entries
-from jaxrl.cli.request import read_request
-from jaxrl.population.identity import describe
 from jaxrl.presets import presets_of
 from jaxrl.report.rankings import verdict
-from tests.helpers import stop_after
+from jaxrl.runs.analysis.agents import task_of
+from jaxrl.runs.identity import describe
+from jaxrl.tuning.config.experiments import entries
+from jaxrl.tuning.config.files import read_config
+from tests.helpers import read_flags, stop_after
 
 MAZE = "q-learning --env Maze --num-seeds 8"
 EXPERIMENT = """
@@ -34,7 +33,7 @@ learning_rate = 0.01
 
 
 def sweep_of(flags):
-    return read_request("sweep", shlex.split(flags), "").options["sweep"]
+    return read_flags("sweep", shlex.split(flags)).options["sweep"]
 
 
 def test_the_closing_table_ranks_and_says_whether_the_leaders_differ(cli):
@@ -137,7 +136,7 @@ def test_an_experiment_gives_a_task_one_budget_and_says_which_runs_had_a_preset(
         rows = [row.split() for row in cli("experiment a.toml")[1].splitlines() if "preset" in row]
         return [(row[2], row[4]) for row in rows]
 
-    monkeypatch.setattr("jaxrl.cli.report.write", lambda *_, **__: "")
+    monkeypatch.setattr("jaxrl.tuning.experiment.write_report", lambda *_, **__: "")
     both = 'algorithms = ["q-learning", "sarsa"]\n'
     assert budgets(both + 'out = "a"') == [("its", "500,000"), ("no", "500,000")]
     own = budgets(both + 'out = "b"\ntotal_steps = "preset"')
@@ -160,7 +159,7 @@ def test_no_trial_ends_before_learning_starts(monkeypatch):
     def trial(algo, env, steps, **options):
         raise StopIteration(steps)
 
-    monkeypatch.setattr("jaxrl.population.tuning.run", trial)
+    monkeypatch.setattr("jaxrl.tuning.halving.run", trial)
     with pytest.raises(StopIteration) as first:
         jaxrl.tune(jaxrl.DQN(), jaxrl.make("Maze"), 2400, {"gamma": [i / 30 for i in range(30)]})
     assert first.value.value > 1000
@@ -218,12 +217,12 @@ def test_the_advice_after_a_stop_keeps_the_checkpoint_though_a_file_overwrites(c
     Path("a.toml").write_text("overwrite = true\ncheckpoint_seconds = 0")
     stop_after(monkeypatch, 1)
     advice = cli(f"train {MAZE} --config a.toml --overwrite true --out run")[2]
-    request = read_request("train", shlex.split(advice.splitlines()[-1])[2:], "")
-    assert request.options["overwrite"] is False and Path("run/checkpoints").exists()
+    config = read_flags("train", shlex.split(advice.splitlines()[-1])[2:])
+    assert config.options["overwrite"] is False and Path("run/checkpoints").exists()
 
 
 def test_an_agent_of_a_sweep_gets_the_time_limit_that_it_trained_under():
     config = describe(jaxrl.PPO(), jaxrl.make("RandomMaze"))
     result = SimpleNamespace(config=config, settings=[{"env.size": 11}])
-    assert env_of_run(result, 0, None, {})[0].max_steps_in_episode == 121
-    assert env_of_run(result, 0, None, {"size": 9})[0].max_steps_in_episode == 81
+    assert task_of(result, 0, None, {})[0].max_steps_in_episode == 121
+    assert task_of(result, 0, None, {"size": 9})[0].max_steps_in_episode == 81

@@ -89,7 +89,7 @@ class TD3(shared.ReplayFields):
         self, state: TD3State, inputs: tuple[TD3Noise, Array], clock: Clock
     ) -> tuple[TD3State, Metrics]:
         """Take one step of the critics, given its noise and its number among all such steps."""
-        (noise, number), optimizer = inputs, shared.make_optimizer(self, clock)
+        noise, number = inputs
         policy, target = state.policy, state.policy.replace(params=state.target_params)
         batch, discounts = shared.sample_batch(self, state.replay, state.replay.draw(noise.replay))
 
@@ -102,6 +102,7 @@ class TD3(shared.ReplayFields):
         targets = ops.td_targets(rewards, next_q, batch.terminated, gamma=discounts)
 
         # 2. Fit both critics to y.
+        optimizer = shared.make_optimizer(self, clock)
         grads, metrics = shared.gradient(self.critic_loss, policy, batch, targets, only=_CRITICS)
         policy, critic = shared.gradient_step(
             optimizer, policy, state.critic_optimizer_state, grads
@@ -110,6 +111,7 @@ class TD3(shared.ReplayFields):
         # 3. Every policy_delay steps, improve the actor and move the targets.
         def delayed(policy: TwinCriticPolicy, actor: optax.OptState, old: Params) -> Delayed:
             grads, _ = shared.gradient(self.actor_loss, policy, batch.obs, only=_ACTOR)
+            optimizer = shared.make_optimizer(self, clock)
             policy, actor = shared.gradient_step(optimizer, policy, actor, grads)
             return policy, actor, shared.polyak_update(old, policy.params, rate=self.target_rate)
 

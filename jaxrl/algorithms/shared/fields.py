@@ -2,7 +2,7 @@
 
 import math
 
-from jaxrl.algorithms.shared import optimizers
+from jaxrl.algorithms.shared import user_optimizers
 from jaxrl.core.errors import JaxrlError
 from jaxrl.core.settings import Code, Settings, setting
 from jaxrl.networks import Activation
@@ -13,6 +13,22 @@ from jaxrl.networks.torsos import check_torso
 def _check_network(algo: "DeepFields") -> None:
     if algo.network is not None:
         check_torso(algo.network)
+
+
+def _unless_prebuilt(algo: "DeepFields") -> str | None:
+    if user_optimizers.is_prebuilt(algo.optimizer):
+        return "beside a prebuilt optimizer. Pass a function of the rate, such as optax.rmsprop"
+    return None
+
+
+def _check_optimizer(algo: "DeepFields") -> None:
+    if algo.optimizer is not None:
+        user_optimizers.check_usable(algo.optimizer)
+    if reason := _unless_prebuilt(algo):
+        if "learning_rate" in algo.chosen:
+            raise JaxrlError(f"learning_rate has no effect {reason}.")
+        if "anneal_learning_rate" in algo.chosen and algo.anneal_learning_rate:
+            raise JaxrlError(f"anneal_learning_rate has no effect {reason}.")
 
 
 def _check_buffer(algo: "ReplayFields") -> None:
@@ -29,9 +45,9 @@ class DeepFields(Settings):
     num_envs: int = setting(1, "Environments that each agent steps side by side.", 1, 1 << 20)
     num_steps: int = setting(1, "Steps of each environment between updates.", 1, 1 << 20)
     gamma: float = setting(0.99, "Discount factor.", 0, 1)
-    learning_rate: float = setting(1e-3, "Learning rate.", used=optimizers.unless_prebuilt)
+    learning_rate: float = setting(1e-3, "Learning rate.", used=_unless_prebuilt)
     anneal_learning_rate: bool = setting(
-        True, "Lower the learning rate linearly to 0.", used=optimizers.unless_prebuilt
+        True, "Lower the learning rate linearly to 0.", used=_unless_prebuilt
     )
     hidden_sizes: tuple[int, ...] = setting((64, 64), "Width of each hidden layer.", 1, 1 << 16)
     activation: Activation = setting("tanh", "Nonlinearity of the hidden layers.")
@@ -44,7 +60,7 @@ class DeepFields(Settings):
     optimizer: Code = setting(
         None,
         "An Optax optimiser, or a function from the learning rate to one, such as optax:rmsprop.",
-        check=optimizers.check_optimizer,
+        check=_check_optimizer,
     )
     image_layout: ImageLayout = setting("auto", "How to read arrays with two or three axes.")
 

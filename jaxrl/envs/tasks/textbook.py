@@ -1,4 +1,4 @@
-"""Tasks from Sutton and Barto, Reinforcement Learning: An Introduction, 2nd edition.
+"""Tasks from Sutton and Barto, Reinforcement Learning: An Introduction, 2nd trace_id.
 
 On a grid, states count the cells in reading order, and actions are north, east, south and west.
 """

@@ -1,0 +1,1 @@
+"""Where agents run: the machine, tiles, the memory plan, compiled programs, and hosts."""

@@ -1,0 +1,102 @@
+"""Training groups of agents on this machine, a wave at a time."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from jaxrl.core import trees
+from jaxrl.execution import machine, memory
+from jaxrl.execution.interrupts import StopRequest
+from jaxrl.execution.programs import AgentConfig, Scoring
+from jaxrl.execution.waves import Arrays, Wave
+from jaxrl.training.loop import Loop
+
+
+class Workload(NamedTuple):
+    groups: Sequence[tuple[Loop, AgentConfig]]  # Each compiles once.
+    scoring: Scoring
+    max_memory: int | None
+    checkpoint_copies: int  # Of a wave, which are in the host's memory during a checkpoint.
+
+
+class Tiling(NamedTuple):
+    width: int  # Agents in a tile.
+    concurrency: int  # Tiles that run at once.
+    depth: int  # A wave may have this many times as many.
+    state_bytes: int  # Of one agent.
+
+
+class Status(NamedTuple):
+    blocks: int  # That every agent of the wave has done.
+    steps: int  # Of all its agents together.
+
+
+class Executor:
+    """All that a run asks of the hardware. `Cluster` has the same methods, for several hosts.
+
+    Call `check_memory`, and then for each group `compile`. For each of its waves, call `start`,
+    `advance` until it is trained, and `score`.
+    """
+
+    def __init__(self, workload: Workload, stop: StopRequest) -> None:
+        self._workload, self._stop = workload, stop
+        self._waves: list[Wave] = []  # The one under way, if there is one.
+
+    def device_name(self) -> str:
+        return machine.device_name()
+
+    def stop_signal(self) -> int:
+        """Return the signal that has asked the run to stop, or 0."""
+        return self._stop.signal
+
+    def check_memory(self) -> int:
+        """Raise, without compiling, if a group cannot fit. Return the size of the results."""
+        groups, scoring, max_memory, copies = self._workload
+        budget = memory.Budget.measure(max_memory, len(groups))
+        self._planners = [memory.Planner(*group, budget, copies, scoring) for group in groups]
+        results = sum(planner.result_bytes for planner in self._planners)
+        for planner in self._planners:
+            planner.check(results)
+        return results
+
+    def best_width(self, group: int, concurrency: int) -> int:
+        return self._planners[group].best_width(concurrency)
+
+    def compile(self, group: int, resumed_width: int = 0, width: int = 0) -> Tiling:
+        """Compile a group for tiles of `width` if they fit, or by default of the best width.
+
+        A group that is resumed keeps its width, or takes one that divides it.
+        """
+        width = width or resumed_width or self.best_width(group, machine.concurrency())
+        self._plan = plan = self._planners[group].plan(width, resumed_width)
+        self._configs = self._workload.groups[group][1]
+        return Tiling(plan.width, plan.workers * len(plan.devices), plan.depth, plan.state_bytes)
+
+    def start(self, first: int, stop: int, restored: Arrays) -> Status:
+        """Begin a wave of some of the group's agents, anew or from what `checkpoint` gave."""
+        self._waves.clear()  # Before the next is allocated.
+        configs = trees.take(self._configs, slice(first, stop))
+        self._waves.append(wave := Wave(configs, self._plan, restored, self._stop))
+        return Status(wave.blocks_done, wave.steps)
+
+    def advance(self, blocks: int) -> Status:
+        """Train the wave up to a number of blocks, or until a signal arrives."""
+        (wave,) = self._waves
+        wave.advance(blocks)
+        return Status(wave.blocks_done, wave.steps)
+
+    def metrics(self, names: Sequence[str] | None, first: int, stop: int) -> dict[str, np.ndarray]:
+        """Return some metrics, or all, at some points, each as [agents, points]."""
+        return self._waves[0].metrics(names, slice(first, stop))
+
+    def checkpoint(self) -> Arrays:
+        return self._waves[0].pack() if self._waves else {}
+
+    def score(self) -> Arrays | None:
+        """Return the wave's agents, finished and evaluated, or None if a signal came first."""
+        return self._waves[0].score()
+
+    def release(self) -> None:
+        """Free the wave's memory."""
+        self._waves.clear()

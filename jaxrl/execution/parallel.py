@@ -1,0 +1,73 @@
+"""`jit(vmap(f))` that keeps every core and device busy."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.core import Tracer
+
+from jaxrl.core import trees
+from jaxrl.core.errors import JaxrlError
+from jaxrl.core.tracing import KEPT_PROGRAMS
+from jaxrl.execution import machine
+from jaxrl.execution.tiles import in_threads, join_rows, over_tile, rows_of, tile_width
+
+T = TypeVar("T")
+
+
+def parallel(function: Callable[..., T]) -> Callable[..., T]:
+    """Return a function that means `jax.jit(jax.vmap(function))`, and runs it tile by tile.
+
+    Every argument is mapped over its first axis. Like `jit`, it compiles once for each shape.
+
+    >>> parallel(lambda x, y: x * y)(jnp.arange(3), jnp.arange(3)).tolist()
+    [0, 1, 4]
+    """
+    single = _single(function)
+
+    @functools.wraps(function)
+    def mapped(*args: Any, **kwargs: Any) -> T:
+        leaves = jax.tree.leaves((args, kwargs))
+        sizes = {np.shape(leaf)[:1] for leaf in leaves}
+        if len(sizes) != 1 or sizes & {(), (0,)}:
+            raise JaxrlError(
+                "parallel maps over the first axis, which every argument must have, with one "
+                f"length above 0. The shapes are {[np.shape(leaf) for leaf in leaves]}."
+            )
+        shapes = jax.tree.map(
+            lambda x: jax.ShapeDtypeStruct(x.shape[1:], jax.typeof(x).dtype), (args, kwargs)
+        )
+        program = single.trace(shapes).jaxpr
+        closes_over_tracers = len(program.in_avals) > len(leaves)
+        if closes_over_tracers or any(isinstance(x, Tracer) for x in (*leaves, jnp.zeros(()))):
+            return jax.vmap(single)((args, kwargs))  # Inside another transformation.
+        agents = len(leaves[0])
+        width = tile_width(agents, program.jaxpr, machine.concurrency())
+        tiles = -(-agents // width)
+        devices = machine.devices()[:tiles]
+        tiled = _tiled(single, devices, machine.fills_cores(tiles))
+        if width == agents:
+            return tiled((args, kwargs))
+        # Slicing and joining on the host compiles nothing.
+        hosted, rows = trees.to_host((args, kwargs)), rows_of(agents, width * len(devices))
+        dealt = (machine.shard(trees.take(hosted, row), devices) for row in rows)
+        inputs = [trees.with_keys(row, shapes) for row in dealt]
+        compiled = tiled.lower(inputs[0]).compile()
+        results = in_threads(compiled, inputs, machine.count_workers())
+        return trees.with_keys(jax.device_put(join_rows(results, agents)), results[0])
+
+    return mapped
+
+
+@functools.lru_cache(KEPT_PROGRAMS)
+def _single(function: Callable[..., Any]) -> Any:
+    # This inner jit keeps the one trace that both planning and compiling need.
+    return jax.jit(lambda arguments: function(*arguments[0], **arguments[1]))
+
+
+@functools.lru_cache(KEPT_PROGRAMS)
+def _tiled(single: Any, devices: machine.Devices, cores_busy: bool) -> Any:
+    return machine.jit_over_devices(over_tile(single, [True]), [True], devices, cores_busy)

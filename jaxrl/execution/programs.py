@@ -1,0 +1,150 @@
+"""The compiled stages that a tile of agents goes through."""
+
+import functools
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.extend.core import ClosedJaxpr, Jaxpr
+from jax.stages import Compiled
+
+from jaxrl.core import trees
+from jaxrl.core.tracing import KEPT_PROGRAMS
+from jaxrl.core.types import PyTree
+from jaxrl.execution import machine
+from jaxrl.execution.tiles import in_this_context, over_tile
+from jaxrl.training import Trained, evaluate, points
+from jaxrl.training.loop import Loop, LoopState
+
+
+class AgentConfig(NamedTuple):
+    """What tells one agent from another. Its random numbers depend on the first two alone.
+
+    Each field is one number, or an array with a number for each of several agents.
+    """
+
+    seed: PyTree
+    index: PyTree  # Among the seeds.
+    point: points.Point  # Its swept values.
+    start: PyTree = None  # Its index among initial policies, if there are several.
+
+    def keys(self) -> Array:
+        """Return the agent's training key and its evaluation key."""
+        return jax.random.split(jax.random.fold_in(jax.random.key(self.seed), self.index))
+
+
+class Scoring(NamedTuple):
+    """How final policies are evaluated."""
+
+    episodes: int
+    greedy: bool
+
+
+class Scored(NamedTuple):
+    trained: Trained
+    mean_return: Array
+
+
+class Programs(NamedTuple):
+    """The stages below, each compiled for one row of tiles."""
+
+    start: Compiled
+    advance: Compiled
+    score: Compiled
+    scratch: dict[str, int]  # The bytes that each needs while it runs.
+
+
+@jax.jit
+def start(loop: Loop, config: AgentConfig) -> LoopState:
+    if config.start is not None:
+        loop = loop.replace(initial_policy=trees.take(loop.initial_policy, config.start))
+    return points.loop_at(loop, config.point).start(config.keys()[0])
+
+
+@jax.jit
+def advance(
+    state: LoopState, loop: Loop, config: AgentConfig, first: Array, stop: Array
+) -> LoopState:
+    return points.loop_at(loop, config.point).advance(state, first, stop)
+
+
+@functools.partial(jax.jit, static_argnames="scoring")
+def score(state: LoopState, loop: Loop, config: AgentConfig, scoring: Scoring) -> Scored:
+    loop = points.loop_at(loop, config.point)
+    trained = loop.finish(state)
+    mean = evaluate(trained.policy, loop.env, config.keys()[1], *scoring).returns.mean()
+    diverged = trained.diverged | ~jnp.isfinite(mean)
+    return Scored(trained.replace(diverged=diverged), jnp.where(diverged, jnp.nan, mean))
+
+
+class Traced(NamedTuple):
+    """One agent's state and result as shapes, and the programs that start, train and score it."""
+
+    state: LoopState
+    scored: Scored
+    programs: tuple[ClosedJaxpr, ...]
+
+
+def trace(loop: Loop, config: AgentConfig, scoring: Scoring) -> Traced:
+    state, block = start.eval_shape(loop, config), np.uint32(0)
+    stages = (
+        start.trace(loop, config),
+        advance.trace(state, loop, config, block, block),
+        score.trace(state, loop, config, scoring=scoring),
+    )
+    return Traced(state, stages[-1].out_info, tuple(stage.jaxpr for stage in stages))
+
+
+def compile_programs(
+    loop: Loop,
+    configs: AgentConfig,
+    devices: machine.Devices,
+    cores_busy: bool,
+    scoring: Scoring,
+) -> Programs:
+    """Return the stages, compiled for a row like `configs`. A second call finds them cached."""
+    shapes, structure = jax.tree.flatten(trees.shapes_of((loop, configs)))
+    program = trace(loop, trees.take(configs, 0), scoring).programs[1].jaxpr
+    return _compiled(program, structure, tuple(shapes), devices, cores_busy, scoring)
+
+
+@functools.lru_cache(KEPT_PROGRAMS)
+def _compiled(
+    program: Jaxpr,  # It is another object whenever JAX would trace afresh, as under a new setting.
+    structure: Any,
+    shapes: tuple[Any, ...],
+    devices: machine.Devices,
+    cores_busy: bool,
+    scoring: Scoring,
+) -> Programs:
+    def advancing(
+        state: LoopState, loop: Loop, configs: AgentConfig, firsts: Array, stop: Any
+    ) -> Any:
+        tiled = over_tile(advance, [True, False, True, False, False])
+        return tiled(state, loop, configs, firsts[0], stop)  # Each tile is at its own block.
+
+    def stage(function: Any, split: list[bool]) -> Any:
+        return machine.jit_over_devices(over_tile(function, split), split, devices, cores_busy)
+
+    loop, configs = structure.unflatten(shapes)
+    firsts = jax.ShapeDtypeStruct((len(devices),), np.uint32)
+    # Lowering holds Python's lock and compiling does not, so each stage compiles during the next.
+    with ThreadPoolExecutor() as pool:
+        starting = stage(start, [False, True]).lower(loop, configs)
+        jobs, state = (
+            {"start": pool.submit(in_this_context(starting.compile))},
+            starting.out_info,
+        )
+        split = [True, False, True, True, False]
+        onward = machine.jit_over_devices(advancing, split, devices, cores_busy, donate_argnums=0)
+        onward = onward.lower(state, loop, configs, firsts, np.uint32(0))
+        jobs["advance"] = pool.submit(in_this_context(onward.compile))
+        final = stage(functools.partial(score, scoring=scoring), [True, False, True])
+        final = final.lower(state, loop, configs)
+        jobs["score"] = pool.submit(in_this_context(final.compile))
+    stages = {name: job.result() for name, job in jobs.items()}
+    scratch = {name: own.memory_analysis().temp_size_in_bytes for name, own in stages.items()}
+    return Programs(**stages, scratch=scratch)

@@ -1,0 +1,130 @@
+"""Cutting a population into tiles: groups of agents that one compiled `vmap` call advances.
+
+On a CPU, one `vmap` over every agent streams all weights through memory at each operation, and
+leaves cores idle. A tile is just wide enough to repay the fixed cost of launching an operation,
+so it stays in cache, and each core works on tiles of its own. A row is a tile for each device.
+"""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.extend.core import ClosedJaxpr, Jaxpr
+
+from jaxrl.core import trees
+from jaxrl.core.trees import count_bytes
+from jaxrl.execution import machine
+
+T = TypeVar("T")
+
+# Per agent, launching costs a/width and cache misses cost b × width × bytes an operation. Their sum
+# is least at √((a/b) / bytes). The optimum is broad: half or twice that width loses under 10%.
+_LAUNCH_OVER_CACHE_COST = 400_000
+_CACHED_BYTES = 24_576  # Results this small stay in the nearest cache, however wide the tile.
+_PRODUCT_BYTES = 3_000_000  # A product of larger arrays waits on memory, however rare it is.
+_ASSUMED_TRIPS = 8  # For a loop whose length is only known when it runs.
+
+
+def tile_width(agents: int, program: Jaxpr, concurrency: int, widest: int | None = None) -> int:
+    """Return the width of tiles, given one agent's program and how many tiles run at once."""
+    width = agents
+    if machine.on_cpu():
+        operations, written = _work(program)
+        size = max(written, 1) / max(operations, 1)
+        width = round(max(math.sqrt(_LAUNCH_OVER_CACHE_COST / size), _CACHED_BYTES / size))
+        products = (e for e in equations(program) if e.primitive.name == "dot_general")
+        largest = max((count_bytes(v.aval) for e in products for v in e.invars), default=1)
+        width = min(width, _PRODUCT_BYTES // max(largest, 1))
+    width = max(min(width, widest or agents), 1)
+    # Of the widths near that, take the widest that wastes little on padding and idle concurrency.
+    widths = range(min(width, _divide_up(agents, concurrency)), 0, -1)
+    load = {w: w * _divide_up(agents, w * concurrency) for w in widths[: width // 2 + 1]}
+    least = min(load.values())
+    return next(w for w in load if load[w] <= 1.02 * least)
+
+
+def over_tile(function: Callable[..., T], split: list[bool]) -> Callable[..., T]:
+    """Return `function` mapped over the first axis of the arguments that `split` marks."""
+
+    def tiled(*args: Any) -> T:
+        if len(jax.tree.leaves(args[split.index(True)])[0]) > 1:
+            return jax.vmap(function, [0 if cut else None for cut in split])(*args)
+        # An axis of length 1 would keep XLA from fusing operations across each matrix product.
+        own = (trees.take(arg, 0) if cut else arg for arg, cut in zip(args, split, strict=True))
+        return jax.tree.map(lambda x: jnp.asarray(x)[None], function(*own))
+
+    return tiled
+
+
+def rows_of(agents: int, size: int) -> np.ndarray:
+    """Return the agents' indices as [rows, size]. The last row is padded with repeats."""
+    return np.minimum(np.arange(_divide_up(agents, size) * size), agents - 1).reshape(-1, size)
+
+
+def join_rows(rows: list[T], agents: int) -> T:
+    """Return the results of all rows as one tree, on the host, without the padding."""
+    return trees.take(trees.concatenate(list(map(trees.to_host, rows))), slice(agents))
+
+
+def in_this_context(function: Callable[..., T]) -> Callable[..., T]:
+    """Return `function` for another thread, where this one's JAX settings would not hold."""
+    x64, device = (jax.config.values[name] for name in ("jax_enable_x64", "jax_default_device"))
+
+    def call(*args: Any) -> T:
+        with jax.enable_x64(x64), jax.default_device(device):
+            return function(*args)
+
+    return call
+
+
+def in_threads(function: Callable[[Any], T], items: Sequence[Any], workers: int) -> list[T]:
+    """Return `function(item)` for each item, in order."""
+
+    def call(item: Any) -> T:
+        return jax.block_until_ready(function(item))
+
+    if min(workers, len(items)) < 2:
+        return list(map(call, items))
+    with ThreadPoolExecutor(workers) as pool:
+        return list(pool.map(in_this_context(call), items))
+
+
+def _divide_up(a: int, b: int) -> int:
+    return -(-a // b)
+
+
+def equations(program: Jaxpr | ClosedJaxpr) -> Iterator[Any]:
+    """Yield every operation of a program, at any depth."""
+    for equation in program.eqns:
+        yield equation
+        for body in _subprograms(equation):
+            yield from equations(body)
+
+
+def _subprograms(equation: Any) -> list[Jaxpr | ClosedJaxpr]:
+    """Return the bodies of a loop, a branch or a call."""
+    values = (value if isinstance(value, tuple) else [value] for value in equation.params.values())
+    return [part for parts in values for part in parts if isinstance(part, Jaxpr | ClosedJaxpr)]
+
+
+def _work(program: Jaxpr | ClosedJaxpr) -> tuple[float, float]:
+    """Return roughly how many operations a program runs, and how many bytes they write."""
+    operations = written = 0.0
+    for equation in program.eqns:
+        name = equation.primitive.name
+        inner = _subprograms(equation)
+        if name.startswith("scatter") or name == "dynamic_update_slice":
+            update = equation.invars[2 if name.startswith("scatter") else 1]  # Written in place.
+            operations, written = operations + 1, written + count_bytes(update.aval)
+        elif inner:
+            trips = _ASSUMED_TRIPS if name == "while" else equation.params.get("length", 1)
+            for count, size in map(_work, inner):
+                operations, written = operations + trips * count, written + trips * size
+        else:
+            results = [v.aval for v in equation.outvars if hasattr(v.aval, "shape")]
+            operations, written = operations + 1, written + count_bytes(results)
+    return operations, written

@@ -1,0 +1,133 @@
+"""A wave: the agents that are in this machine's memory together."""
+
+import re
+from collections.abc import Sequence
+
+import jax
+import numpy as np
+
+from jaxrl.core import trees
+from jaxrl.core.errors import JaxrlError
+from jaxrl.core.types import PyTree
+from jaxrl.execution import machine
+from jaxrl.execution.interrupts import StopRequest
+from jaxrl.execution.memory import Plan
+from jaxrl.execution.programs import AgentConfig, Scored
+from jaxrl.execution.tiles import in_threads, join_rows, rows_of
+from jaxrl.training.loop import LoopState
+
+Arrays = dict[str, np.ndarray]
+
+
+class Wave:
+    """A signal leaves rows where they are, so tiles may have done different numbers of blocks."""
+
+    def __init__(
+        self, configs: AgentConfig, plan: Plan, restored: Arrays, stop: StopRequest
+    ) -> None:
+        """Start the agents, or resume from `restored`, which is as `pack` gives it."""
+        self.plan, self.loop, self.stop, self.agents = plan, plan.loop, stop, len(configs.index)
+        rows = rows_of(self.agents, plan.width * len(plan.devices))
+        self.configs = [machine.shard(trees.take(configs, row), plan.devices) for row in rows]
+        self.done = np.zeros((len(rows), len(plan.devices)), np.uint32)  # Blocks, for each tile.
+        self.states = self._restore(restored, rows) if restored and self.agents else self._start()
+
+    @property
+    def blocks_done(self) -> int:
+        """The blocks that every agent has done."""
+        return int(self.done.min(initial=self.loop.schedule.blocks))
+
+    @property
+    def steps(self) -> int:
+        """The environment steps of all agents so far."""
+        each = self.loop.schedule.steps_after(self.done.ravel().astype(np.int64))
+        return int(each.repeat(self.plan.width)[: self.agents].sum())
+
+    def advance(self, target: int) -> None:
+        """Bring every tile up to a number of blocks."""
+
+        def advance(row: int) -> LoopState:
+            if self.stop.signal or (first := self.done[row].copy()).min() >= target:
+                return self.states[row]
+            self.done[row] = np.maximum(first, target)
+            span = machine.shard(first, self.plan.devices), np.uint32(target)
+            return self.plan.programs.advance(self.states[row], self.loop, self.configs[row], *span)
+
+        self.states = in_threads(advance, range(len(self.states)), self.plan.workers)
+
+    def score(self) -> Arrays | None:
+        """Return the agents, finished and evaluated, or None if a signal came first."""
+
+        def score(row: int) -> Scored | None:
+            inputs = self.states[row], self.loop, self.configs[row]
+            return None if self.stop.signal else self.plan.programs.score(*inputs)
+
+        rows = in_threads(score, range(len(self.states)), self.plan.workers)
+        if not all(rows):
+            return None
+        return to_named_arrays("finished", join_rows(rows, self.agents)) if rows else {}
+
+    def metrics(self, names: Sequence[str] | None, points: slice) -> Arrays:
+        """Return some metrics, or all, as [agents, points]."""
+        if not self.agents:
+            return {}
+        rows = [{name: s.totals[name] for name in names or s.totals} for s in self.states]
+        totals = trees.take(join_rows(rows, self.agents), np.s_[:, points])
+        with np.errstate(invalid="ignore", divide="ignore"):
+            return {name: mean.total / mean.count for name, mean in totals.items()}
+
+    def pack(self) -> Arrays:
+        """Return the agents' states, as [tiles, width, ...], and each tile's blocks."""
+        if not self.agents:
+            return {}
+        width, tiles = self.plan.width, -(-self.agents // self.plan.width)
+        flat = to_named_arrays("states", join_rows(self.states, tiles * width))
+        states = {name: x.reshape(tiles, width, *x.shape[1:]) for name, x in flat.items()}
+        return states | {"blocks_done": self.done.ravel()[:tiles]}
+
+    def _start(self) -> list[LoopState]:
+        start = self.plan.programs.start
+        return in_threads(lambda row: start(self.loop, row), self.configs, self.plan.workers)
+
+    def _restore(self, arrays: Arrays, rows: np.ndarray) -> list[LoopState]:
+        like, width = self.plan.programs.start.out_info, self.plan.width
+        self.done[:] = arrays["blocks_done"][rows[:, ::width] // width]
+        flat = {n: x.reshape(-1, *x.shape[2:]) for n, x in arrays.items() if n != "blocks_done"}
+        one = jax.eval_shape(lambda tile: trees.take(tile, 0), like)
+        states = from_named_arrays("states", one, self._completed(flat))
+        split = machine.sharding(self.plan.devices, True)
+        placed = (jax.device_put(trees.take(states, row), split, may_alias=False) for row in rows)
+        return [trees.with_keys(row, like) for row in placed]
+
+    def _completed(self, stored: Arrays) -> Arrays:
+        """Return restored arrays, with any that a later version added as they are at the start."""
+        like = jax.eval_shape(trees.key_data, self.plan.programs.start.out_info)
+        wanted = {name: x.shape[1:] for name, x in to_named_arrays("states", like).items()}
+        if unfit := [name for name, x in stored.items() if wanted.get(name) != x.shape[1:]]:
+            raise JaxrlError(f"The checkpoint does not fit this code, at {unfit[0]}. It is kept.")
+        if wanted.keys() == stored.keys():
+            return stored
+        fresh = to_named_arrays("states", join_rows(self._start(), self.agents))
+        return fresh | trees.take(stored, slice(self.agents))
+
+
+def to_named_arrays(prefix: str, tree: PyTree) -> Arrays:
+    """Return a tree's arrays by path. Orbax cannot store an empty one, so those are left out."""
+    leaves = jax.tree.leaves_with_path(tree)
+    return {_name(prefix, path): leaf for path, leaf in leaves if leaf.size}
+
+
+def from_named_arrays(prefix: str, like: PyTree, arrays: Arrays) -> PyTree:
+    """Undo `to_named_arrays` for any number of agents, given one agent's shapes."""
+    agents = len(next(iter(arrays.values())))
+
+    def find(path: jax.tree_util.KeyPath, leaf: jax.ShapeDtypeStruct) -> np.ndarray:
+        if 0 in leaf.shape:
+            return np.zeros((agents, *leaf.shape), leaf.dtype)
+        return arrays[_name(prefix, path)]
+
+    return jax.tree.map_with_path(find, like)
+
+
+def _name(prefix: str, path: jax.tree_util.KeyPath) -> str:
+    return ".".join([prefix, *re.findall(r"\w+", jax.tree_util.keystr(path))])

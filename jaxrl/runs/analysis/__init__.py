@@ -1,0 +1,1 @@
+"""What is made from finished runs: agents, new scores, summaries and reports."""

@@ -1,0 +1,1 @@
+"""What watches a run as it trains, without changing what is learned."""

@@ -1,0 +1,62 @@
+"""A run's options. `run`'s keywords, the flags and a config file's keys all come from here."""
+
+import math
+import os
+from pathlib import Path
+
+from jaxrl.core.errors import JaxrlError
+from jaxrl.core.files import local_path
+from jaxrl.core.settings import Default, Settings, setting
+from jaxrl.execution.hosts import Hosts
+from jaxrl.execution.memory import parse_bytes
+from jaxrl.policies import Policy
+from jaxrl.runs.sweep import SweepLike
+from jaxrl.training.evaluation import MAX_EPISODES
+
+MAX_AGENTS = 10_000_000
+
+
+class RunOptions(Settings):
+    """The keywords of `run`. Each that has help text is also a flag and a key of a config file."""
+
+    # These decide the result.
+    num_seeds: int = setting(Default(1), "Independent agents for each setting.", 1, MAX_AGENTS)
+    seed: int = setting(0, "The seed that every agent's random numbers derive from.", 0, 2**32 - 1)
+    sweep: SweepLike = None
+    eval_episodes: int = setting(
+        Default(32), "Episodes that score each final policy.", 1, MAX_EPISODES
+    )
+    eval_greedy: bool | None = setting(None, "Score greedy actions, as is usual, or sampled ones.")
+    initial_policy: Policy | None = setting(None, "A policy file for every agent to start from.")
+
+    # These change only how it runs.
+    out: str | os.PathLike[str] | None = setting(None, "The run folder. By default, a new one.")
+    overwrite: bool = setting(False, "Replace the run in that folder, instead of resuming it.")
+    checkpoint_seconds: float | None = setting(
+        None, "Time between checkpoints. By default 60 or more.", 0, math.inf
+    )
+    max_memory: int | str | None = setting(None, "A cap such as 4GB. By default, all that is free.")
+    tensorboard: bool = setting(False, "Write TensorBoard events in the folder while training.")
+    progress: bool = True
+    hosts: Hosts | None = None
+
+    def check(self) -> None:
+        if not isinstance(self.out, str | os.PathLike | None) or self.out == "":
+            raise JaxrlError(f"out must be the path of a folder, not {self.out!r}.")
+        if not isinstance(self.hosts, Hosts | None):
+            raise JaxrlError(f"hosts must be what jaxrl.connect returns, not {self.hosts!r}.")
+        _ = self.folder, self.memory_cap
+
+    @property
+    def folder(self) -> Path | None:
+        return None if self.out is None else local_path(self.out)
+
+    @property
+    def memory_cap(self) -> int | None:
+        return None if self.max_memory is None else parse_bytes(self.max_memory)
+
+
+def hosts_of(options: dict[str, object]) -> Hosts:
+    """Return the hosts among keywords that are not checked yet. All must hear of any mistake."""
+    hosts = options.get("hosts")
+    return hosts if isinstance(hosts, Hosts) else Hosts()

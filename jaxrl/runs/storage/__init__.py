@@ -1,0 +1,1 @@
+"""A run on disk: its folder, its files, its checkpoints, and older formats of those."""

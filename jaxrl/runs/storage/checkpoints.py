@@ -1,0 +1,213 @@
+"""Checkpoints: named arrays, which Orbax writes, numbers and prunes, with checksums of our own."""
+
+import contextlib
+import json
+import logging
+import re
+import tempfile
+import warnings
+import zlib
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import jax
+import numpy as np
+
+from jaxrl.core.errors import JaxrlError, brief
+from jaxrl.core.files import write_atomically
+from jaxrl.execution.waves import Arrays
+
+if TYPE_CHECKING:  # Orbax is slow to import, and most runs never need it.
+    import orbax.checkpoint as ocp
+
+# Each file's checksum. It tells damage from any other reason for which Orbax fails.
+_MANIFEST = "files.json"
+_ITEM = "default"  # The folder of a checkpoint's arrays. Formats 1 and 2 have them one level up.
+
+
+class Checkpoints:
+    """The last one that was read back is kept beside the newest, in case that is damaged later."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path.absolute()
+        self._last_good = 0
+
+    def save(self, arrays: Arrays) -> str | None:
+        """Write a checkpoint. If that fails, keep the last good one and return the reason."""
+        import orbax.checkpoint as ocp
+
+        try:
+            self.remove_older()
+            self.path.mkdir(parents=True, exist_ok=True)
+            with self._manager() as manager:
+                number = (manager.latest_step() or 0) + 1
+                checksum = np.asarray(_checksum(arrays), np.uint32)
+                manager.save(number, args=ocp.args.PyTreeSave(arrays | {"checksum": checksum}))
+            new = self.path / _Names().build_name(number)
+            write_atomically(new / _MANIFEST, json.dumps(_file_checksums(new)).encode())
+            self._read(number)
+        except Exception as error:  # Orbax reports a full disk in several types.
+            self._remove(lambda number: number > self._last_good)
+            cause = str(error).partition(" [")[0].partition("\n")[0]
+            return "no space left" if "No space left" in str(error) else cause
+        self._last_good = number
+        return None
+
+    def restore(self) -> Arrays | None:
+        """Return the newest checkpoint that is whole, or None. Raise if one cannot be read."""
+        for number, path in sorted(_Names.folders(self.path).items(), reverse=True):
+            try:
+                arrays = self._read(number)
+            except Exception as error:
+                if not _is_damaged(path, error):
+                    raise JaxrlError(
+                        f"Cannot read {path}: {brief(error)} It shows no damage, and is kept."
+                    ) from error
+                warnings.warn(
+                    f"{path} is damaged, so training resumes from before it.", stacklevel=1
+                )
+            else:
+                self._last_good = number
+                return arrays
+        return None
+
+    def remove_older(self) -> None:
+        """Make room, by deleting those from before one that is known to be good."""
+        self._remove(lambda number: number < self._last_good)
+
+    def clear(self) -> None:
+        self._remove(lambda _: True)
+        with contextlib.suppress(OSError):  # It is absent, or holds something of the user's.
+            self.path.rmdir()
+
+    def _remove(self, unwanted: Callable[[int], bool]) -> None:
+        if any(self.path.glob("checkpoint-*")):
+            with contextlib.suppress(OSError), self._manager() as manager:
+                for number in filter(unwanted, manager.all_steps()):
+                    manager.delete(number)
+
+    def _read(self, number: int) -> Arrays:
+        import orbax.checkpoint as ocp
+
+        with _plainly_named(self.path) as root:
+            folder = root / _Names().build_name(number)
+            reader = ocp.Checkpointer(_handler(), multiprocessing_options=_this_process_alone())
+            arrays = reader.restore(folder / _ITEM if (folder / _ITEM).exists() else folder)
+        if arrays.pop("checksum") != _checksum(arrays):
+            raise ValueError("wrong checksum")
+        return arrays
+
+    @contextlib.contextmanager
+    def _manager(self) -> Iterator["ocp.CheckpointManager"]:
+        import orbax.checkpoint as ocp
+
+        with _without_orbax_log(), _plainly_named(self.path) as root:
+            options = ocp.CheckpointManagerOptions(
+                max_to_keep=1,
+                should_keep_fn=lambda number: number == self._last_good,
+                step_name_format=_Names(),
+                create=False,
+                cleanup_tmp_directories=True,
+                enable_async_checkpointing=False,
+                lightweight_initialize=True,  # It reads no checkpoint, so a damaged one cannot stop it.
+                save_root_metadata=False,
+                multiprocessing_options=_this_process_alone(),
+            )
+            with ocp.CheckpointManager(root, options=options, item_handlers=_handler()) as manager:
+                yield manager
+
+
+class _Names:
+    """Orbax's `NameFormat` for folders named checkpoint-1, checkpoint-2 and so on."""
+
+    @staticmethod
+    def folders(root: Path) -> dict[int, Path]:
+        paths = Path(root).glob("checkpoint-*")
+        return {int(n): path for path in paths if (n := path.name.partition("-")[2]).isdecimal()}
+
+    def build_name(self, step: int) -> str:
+        return f"checkpoint-{step}"
+
+    def find_all(self, base_path: Path) -> Iterator["ocp.step.Metadata"]:
+        return (self.find_step(base_path, step) for step in self.folders(base_path))
+
+    def find_step(self, base_path: Path, step: int) -> "ocp.step.Metadata":
+        import orbax.checkpoint as ocp
+
+        if step not in self.folders(base_path):
+            raise ValueError(f"There is no checkpoint {step}.")
+        return ocp.step.Metadata(step, base_path / self.build_name(step))
+
+
+def _handler() -> "ocp.PyTreeCheckpointHandler":
+    import orbax.checkpoint as ocp
+
+    alone = _this_process_alone()
+    return ocp.PyTreeCheckpointHandler(use_compression=False, multiprocessing_options=alone)
+
+
+def _this_process_alone() -> "ocp.options.MultiprocessingOptions":
+    """Orbax would otherwise wait for every host that `jax.distributed` has joined."""
+    import orbax.checkpoint as ocp
+
+    index = jax.process_index()
+    return ocp.options.MultiprocessingOptions(primary_host=index, active_processes={index})
+
+
+def _is_damaged(path: Path, error: Exception) -> bool:
+    try:
+        if (path / _MANIFEST).exists():
+            return json.loads((path / _MANIFEST).read_bytes()) != _file_checksums(path)
+    except ValueError:
+        return True
+    except OSError:
+        return False
+    # Format 1 has no manifest. Orbax wraps what it cannot parse in a plain Exception.
+    unparsed = (
+        isinstance(error, ValueError | KeyError | FileNotFoundError) or type(error) is Exception
+    )
+    return unparsed and not re.search("PERMISSION_DENIED|RESOURCE_EXHAUSTED", str(error))
+
+
+@contextlib.contextmanager
+def _plainly_named(folder: Path) -> Iterator[Path]:
+    """Orbax reads a path as a glob pattern and as a URL, so an unusual one is given as a link."""
+    is_plain = re.fullmatch(r"([A-Z]:)?[\w/\\ .,=+~-]*", str(folder), re.ASCII)
+    if is_plain and "orbax" not in str(folder):
+        yield folder
+        return
+    with tempfile.TemporaryDirectory() as scratch:
+        Path(scratch, "run").symlink_to(folder, target_is_directory=True)
+        yield Path(scratch, "run")
+
+
+@contextlib.contextmanager
+def _without_orbax_log() -> Iterator[None]:
+    """Each of its threads would print the traceback of an error that is also raised."""
+    log, nothing = logging.getLogger("absl"), logging.Filter("no such logger")
+    log.addFilter(nothing)
+    try:
+        yield
+    finally:
+        log.removeFilter(nothing)
+
+
+def _file_checksums(path: Path) -> dict[str, int]:
+    def checksum(file: Path) -> int:
+        with file.open("rb") as opened:
+            total = 0
+            while chunk := opened.read(1 << 24):
+                total = zlib.crc32(chunk, total)
+        return total
+
+    files = (file for file in path.rglob("*") if file.is_file() and file.name != _MANIFEST)
+    # A file browser may add hidden files of its own.
+    return {f.relative_to(path).as_posix(): checksum(f) for f in files if f.name[0] != "."}
+
+
+def _checksum(arrays: Arrays) -> int:
+    checksum = 0
+    for name in sorted(arrays):
+        checksum = zlib.crc32(np.ravel(arrays[name]).view(np.uint8).data, checksum)
+    return checksum

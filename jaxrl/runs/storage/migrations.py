@@ -1,0 +1,101 @@
+"""Reading the records and checkpoints of earlier formats as those of today."""
+
+import json
+import re
+from collections.abc import Container
+from importlib import resources
+from typing import Any
+
+from jaxrl.core.environment import Environment
+from jaxrl.core.fingerprints import data_digest
+from jaxrl.execution.waves import Arrays
+from jaxrl.networks import images
+from jaxrl.runs.identity import Record
+from jaxrl.training.loop import Loop, noise_bytes
+from jaxrl.training.schedule import Limits, Schedule
+
+_LIMITS = Limits(points=100, block_steps=128, block_bytes=1 << 17)
+# Parts of an agent's state that have another name since format 3. Where an old name has several new
+# ones, it takes each that the algorithm and the environment at hand have.
+_RENAMED = [
+    (r"\.state\.rewards\.", ".state.reward_stats."),
+    (r"\.state\.optimizer_state\.critics\.", ".state.critic_optimizer_state."),
+    (r"\.state\.optimizer_state\.rest\.", ".state.actor_optimizer_state."),
+    (r"\.state\.(memo|backlog)\.", ".state.episode_buffer."),
+    (r"\.state\.memo\.", ".state.previous."),
+    (r"\.state\.memo$", ".state.tables"),
+    # RandomMaze and MaximizationBias counted their own steps. The second's state was that count.
+    (r"(\.env_state(\.0)?)\.(walls|agent|goal)$", r"\1.0.\3"),
+    (r"(\.env_state(\.0)?)(\.time)?$", r"\1.1"),
+    (r"\.env_state$", ".env_state.0"),
+]
+
+
+def upgraded(stored: Record) -> Record:
+    """Return a record with every entry that today's have. `format` still says what it was."""
+    if stored["format"] > 1:
+        return stored
+    record, digests = dict(stored), dict(stored.get("digests", {}))
+    record.pop("tile_width", None)
+    parts = {}
+    if "environment" in digests:  # Hashes of programs and of arrays take turns.
+        hashes = re.findall(r"\b[0-9a-f]{32}\b", digests["environment"])
+        digests["environment"] = " ".join(dict.fromkeys(hashes[1::2]))
+        parts["environment"] = {"program": hashes[0], "source": None}
+    record["algorithm_is_built_in"] = digests.pop("algorithm", None) is None
+    digests.pop("network or optimiser", None)
+    if any(str(value).startswith("<") for value in record.get("env_params", {}).values()):
+        record["env_is_built_in"] = False  # It was built with an object.
+    if re.match("navix/(Fetch|GoToDoor|GoToObject|PutNear)", record.get("env", "")):
+        record["env_params"] = record["env_params"] | {"observe_mission": False}
+    unknown: Record = {"defaults": {"source": None, "names": []}, "schedules": None, "images": []}
+    return record | unknown | {"digests": digests, "earlier_versions": [], "code": {"parts": parts}}
+
+
+def as_asked(record: Record, algo: Any, env: Environment) -> Record:
+    """Return a record with what format 1 left unsaid, worked out from the call that repeats it."""
+    if record["format"] > 1:
+        return record
+    fields, params = dict(record["hyperparameters"]), dict(record["env_params"])
+    text = (resources.files(__package__) / "format-1-defaults.json").read_text("utf-8")
+    tables, source = json.loads(text), getattr(algo, "default_source", None)
+    defaults = tables["run"] | tables.get(record["algorithm"], {})
+    if source == "preset":
+        defaults |= tables.get(f"{record['algorithm']} {record['env']}", {})
+    names = [name for name, value in defaults.items() if (record | fields).get(name) == value]
+    if hasattr(algo, "image_layout"):
+        fields["image_layout"] = images.plainest(env.spec.observation_space, "cropped")
+    if "learning_rate" in getattr(algo, "ignored_fields", ()):
+        fields |= {"learning_rate": None, "anneal_learning_rate": None}
+    digests = record["digests"]
+    if env.recipe is None and "environment" not in digests:  # An id, built with an object.
+        params = {name: value for name, value in params.items() if name in env.params}
+        digests = digests | {"environment": data_digest(env)}
+    names += ["image_layout", "env.observe_mission"]
+    changes = dict(hyperparameters=fields, env_params=params, digests=digests)
+    return record | changes | {"defaults": {"source": source, "names": names}}
+
+
+def schedule_of(record: Record, group: int, loop: Loop) -> Schedule:
+    """Return the schedule that one of a stored run's groups has, if it has that budget."""
+    own = loop.schedule
+    if record["schedules"] is None:
+        size = noise_bytes(loop.algo, loop.env)
+        if loop.env.name == "MaximizationBias":  # Its start was one int32, and is now two.
+            size -= 4 * own.steps_per_iteration
+        return Schedule.plan(
+            own.total_steps, loop.algo.num_envs, loop.algo.num_steps, size, _LIMITS
+        )
+    stored = Schedule(**record["schedules"][group]) if record["schedules"][group:] else own
+    fits = (stored.iterations, stored.total_steps) == (own.iterations, own.total_steps)
+    return stored if fits else own
+
+
+def renamed(tiles: Arrays, wanted: Container[str]) -> Arrays:
+    """Return a checkpoint's tiles under the names that today's state has for their arrays."""
+
+    def names(old: str) -> list[str]:
+        candidates = (re.sub(pattern, new, old) for pattern, new in _RENAMED)
+        return [old] if old in wanted else [name for name in candidates if name in wanted] or [old]
+
+    return {name: array for old, array in tiles.items() for name in names(old)}

@@ -1,0 +1,1 @@
+"""Many runs: random search, successive halving and experiments."""

@@ -1,0 +1,1 @@
+"""Settings as people type them, in files and flags, turned into the arguments of `run`."""

@@ -1,0 +1,82 @@
+"""Turning typed text into values: numbers, lists, and the objects that `MODULE:NAME` names."""
+
+import ast
+import contextlib
+import importlib
+import os
+import re
+import sys
+import typing
+
+import flax.linen as nn
+
+from jaxrl.core.errors import JaxrlError, brief, unknown
+from jaxrl.core.settings import Code, Field
+from jaxrl.core.types import PyTree
+
+
+def literal(text: object) -> PyTree:
+    """Return the number, flag or list that `text` stands for, or else `text` itself.
+
+    >>> [literal(text) for text in ("1e3", "1,000,000", "TRUE", "[64, 64]", "tanh")]
+    [1000.0, 1000000, True, [64, 64], 'tanh']
+    """
+    if not isinstance(text, str):
+        return text
+    if (word := text.strip().lower()) in ("true", "false"):
+        return word == "true"
+    if re.fullmatch(r"[1-9]\d{0,2}(,\d{3}){2,}", word):  # One comma could be a decimal point.
+        return int(word.replace(",", ""))
+    for convert in (int, float):
+        with contextlib.suppress(ValueError):
+            return convert(word)
+    if word.startswith(("[", "(")):
+        with contextlib.suppress(ValueError, SyntaxError):
+            return ast.literal_eval(text.strip())
+    return text
+
+
+def parse_value(name: str, field: Field, value: object) -> PyTree:
+    """Return a flag's text, or a config file's value, as the kind of thing that a field holds."""
+    if field.type == Code and isinstance(value, str | int | float | list):
+        return None if str(value).lower() == "none" else imported(value, call=name == "network")
+    if field.type == tuple[int, ...]:
+        words = " ".join(map(str, value)) if isinstance(value, list) else str(value)
+        return [literal(word) for word in re.findall(r"[^\s,()\[\]]+", words)]
+    is_text = str in (field.type, *typing.get_args(field.type))
+    return str(value) if is_text and value is not None else literal(value)
+
+
+def parse_env_param(name: str, value: object) -> PyTree:
+    """Return an environment's parameter. A maze's drawing or path stays text."""
+    return value if name in ("file", "layout") else literal(value)
+
+
+def names_code(name: object) -> bool:
+    """Return whether an algorithm or an environment is given as `MODULE:NAME`."""
+    return ":" in str(name)
+
+
+def env_source(name: str | None) -> object:
+    """Return what `make` takes: an id as it is, or the environment that `MODULE:NAME` builds."""
+    return imported(name, call=True) if names_code(name) else name
+
+
+def imported(name: object, call: bool) -> PyTree:
+    """Return the object. With `call`, a class or a function stands for what it returns."""
+    module_name, _, attribute = str(name).rpartition(":")
+    if not module_name:
+        raise JaxrlError(f"Expected MODULE:NAME, such as optax:adamw or nets:Mine, not {name!r}.")
+    module_name = module_name.removesuffix(".py").removeprefix("./").replace("/", ".")
+    if os.getcwd() not in sys.path:
+        sys.path.insert(0, os.getcwd())
+    try:
+        module = importlib.import_module(module_name)
+        if not hasattr(module, attribute):
+            raise unknown(f"name in {module_name}:", attribute, vars(module))
+        found = getattr(module, attribute)
+        return found() if call and callable(found) and not isinstance(found, nn.Module) else found
+    except JaxrlError:
+        raise
+    except Exception as error:
+        raise JaxrlError(f"Cannot load {name}: {brief(error)}") from error
