@@ -13,7 +13,7 @@ def use_compilation_cache() -> None:
         jax.config.update("jax_compilation_cache_dir", platformdirs.user_cache_dir("jaxrl"))
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
         jax.config.update("jax_compilation_cache_max_size", 500_000_000)
-        # A process that is killed between an entry's two files leaves the first, perhaps torn.
+        # A process that is killed between an entry's two files leaves only the first.
         # JAX 0.10 then fails to store any other.
         for entry in Path(platformdirs.user_cache_dir("jaxrl")).glob("*-cache"):
             if not entry.with_name(entry.name.removesuffix("cache") + "atime").exists():

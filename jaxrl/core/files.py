@@ -8,12 +8,13 @@ from pathlib import Path
 
 from jaxrl.core import values
 from jaxrl.core.errors import JaxrlError
+from jaxrl.core.types import FilePath
 
 MAX_TEXT_BYTES = 16_000_000
 _HEAD_BYTES = 1024  # A signature lies this near the start of a file.
 
 
-def local_path(path: str | os.PathLike[str]) -> Path:
+def local_path(path: FilePath) -> Path:
     """Return a path with `~` expanded. A URL would otherwise become a folder such as `gs:`."""
     if re.match(r"[A-Za-z][\w+.-]+:[/\\]", os.fspath(path)):
         raise JaxrlError(
@@ -23,7 +24,7 @@ def local_path(path: str | os.PathLike[str]) -> Path:
     return Path(path).expanduser()
 
 
-def read_text(path: str | os.PathLike[str]) -> str:
+def read_text(path: FilePath) -> str:
     """Return a UTF-8 file's text, with any byte-order mark dropped and line ends as newlines."""
     try:
         file = local_path(path)
@@ -36,7 +37,7 @@ def read_text(path: str | os.PathLike[str]) -> str:
         raise JaxrlError(f"{path} is not UTF-8 text. Save it with the encoding UTF-8.") from error
 
 
-def write_atomically(path: str | os.PathLike[str], data: bytes) -> None:
+def write_atomically(path: FilePath, data: bytes) -> None:
     """Write a file so that, whatever happens, it holds either its old contents or the new."""
     path = local_path(path)
     partial = path.with_name(f".{path.name[:50]}.{uuid.uuid4().hex[:8]}.partial")
@@ -55,13 +56,13 @@ def write_atomically(path: str | os.PathLike[str], data: bytes) -> None:
         raise JaxrlError(f"Cannot write {path}: {error.strerror}.") from error
 
 
-def check_suffix(path: str | os.PathLike[str], *suffixes: str) -> None:
+def check_suffix(path: FilePath, *suffixes: str) -> None:
     """Raise if a file's name would belie what is about to be written in it."""
     if Path(path).suffix.lower() not in suffixes:
         raise JaxrlError(f"The output must name a {suffixes[0]} file, not {path}.")
 
 
-def check_format(path: str | os.PathLike[str], found: int, newest_known: int) -> None:
+def check_format(path: FilePath, found: int, newest_known: int) -> None:
     """Raise if a stored file is from a later release."""
     if found > newest_known:
         raise JaxrlError(

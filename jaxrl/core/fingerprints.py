@@ -28,6 +28,7 @@ from jax.interpreters.partial_eval import dce_jaxpr
 from jaxrl.core.environment import Environment
 from jaxrl.core.tracing import env_program
 from jaxrl.core.trees import to_host
+from jaxrl.core.types import PyTree
 from jaxrl.core.values import own_fields
 
 _PACKAGE = Path(__file__).parents[1]
@@ -50,7 +51,7 @@ def digest(parts: Iterable[Any]) -> str:
     return hashlib.sha256(repr(list(parts)).encode()).hexdigest()[:32]
 
 
-def data_digest(tree: Any) -> str:
+def data_digest(tree: PyTree) -> str:
     """Return a hash of a tree's values."""
     hashed = hashlib.sha256()
     for leaf in jax.tree.leaves(tree):
@@ -59,7 +60,7 @@ def data_digest(tree: Any) -> str:
     return hashed.hexdigest()[:32]
 
 
-def program_digest(program: Any) -> str:
+def program_digest(program: Jaxpr | ClosedJaxpr) -> str:
     """Return a hash of a traced program, with its constants, and without names or dead code."""
     return digest([_live_digest(getattr(program, "jaxpr", program)), _constants(program)])
 
@@ -76,7 +77,7 @@ def _live_digest(program: Jaxpr) -> str:
     return _body_digest(live, {})
 
 
-def _constants(program: Any) -> str:
+def _constants(program: Jaxpr | ClosedJaxpr) -> str:
     return data_digest(getattr(program, "consts", ()))
 
 
@@ -112,7 +113,7 @@ def _body_digest(program: Jaxpr, known: dict[int, str]) -> str:
     return digest([lines, list(map(atom, program.outvars))])
 
 
-def users_source(root: Any) -> list[str]:
+def users_source(root: object) -> list[str]:
     """Return the definitions and constants of the user's that can be reached from an object."""
     found: list[str] = []
     seen: dict[int, Any] = {}

@@ -5,14 +5,16 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.typing import ArrayLike
 
 from jaxrl.core.errors import JaxrlError
 from jaxrl.core.spaces import Box, Discrete, Masked, Space, children
+from jaxrl.core.types import Observation
 
 PART = "action_mask"  # An observation's part of this name is its mask.
 
 
-def find_mask(obs: Any) -> tuple[Any, Any]:
+def find_mask(obs: Observation) -> tuple[Any, Any]:
     """Return an observation without its mask, and the mask or None."""
     if isinstance(obs, Masked):
         return obs
@@ -21,7 +23,7 @@ def find_mask(obs: Any) -> tuple[Any, Any]:
     return parts, parts.pop(PART)
 
 
-def standard_mask(mask: Any, space: Space, batch: tuple[int, ...] = ()) -> Array:
+def standard_mask(mask: ArrayLike, space: Space, batch: tuple[int, ...] = ()) -> Array:
     """Return a mask in the space's `mask_shape`. Where it allows nothing, it allows everything.
 
     Environments give such masks once an episode is over.

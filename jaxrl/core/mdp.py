@@ -12,6 +12,7 @@ from jax import Array
 
 from jaxrl.core.errors import JaxrlError
 from jaxrl.core.trees import is_traced
+from jaxrl.core.types import PyTree
 from jaxrl.core.values import whole
 
 # A probability such as 1 - 0.8 - 0.2 comes out a little below 0, by this much in float32.
@@ -58,7 +59,7 @@ class MDP(struct.PyTreeNode):
         for (s, a), outcomes in entries.items():
             padded[:, s, a, : len(outcomes)] = np.transpose(outcomes)
         starts = _start_distribution(start, len(rows))
-        arrays: Any = (*padded, np.flatnonzero(starts), starts[starts > 0])
+        arrays: PyTree = (*padded, np.flatnonzero(starts), starts[starts > 0])
         dtypes = ("float32", "int32", "float32", "bool", "int32", "float32")
         return cls(*(array.astype(dtype) for array, dtype in zip(arrays, dtypes, strict=True)))
 
@@ -110,7 +111,7 @@ class MDP(struct.PyTreeNode):
         return dense.at[states, actions, self.next_states].add(terms)
 
 
-def _listed(items: Any, place: str) -> list[Any]:
+def _listed(items: PyTree, place: str) -> list[Any]:
     if not isinstance(items, Mapping | Sequence | np.ndarray) or len(items) == 0:
         raise JaxrlError(f"Expected {place} to be a list or a dict with entries, not {items!r}.")
     if isinstance(items, Mapping) and set(items) != set(range(len(items))):

@@ -7,18 +7,19 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxrl.core.spaces import Spec, split_mask
+from jaxrl.core.types import AgentState, Noise, Observation, PyTree
 
 
 class Transition(NamedTuple):
     """One step of experience. In a batch, each array starts with [num_steps, num_envs]."""
 
-    obs: Any
+    obs: Observation
     action: Array
     reward: Array
-    next_obs: Any  # From before any reset.
+    next_obs: Observation  # From before any reset.
     terminated: Array
     truncated: Array
-    extras: Any = None  # Whatever `act` returned beside the action.
+    extras: PyTree = None  # Whatever `act` returned beside the action.
 
     @classmethod
     def blank(cls, spec: Spec, *batch: int) -> Self:
@@ -28,7 +29,7 @@ class Transition(NamedTuple):
         return cls(obs, action, jnp.zeros(batch, jnp.float32), obs, ended, ~ended)
 
     @property
-    def state(self) -> Any:
+    def state(self) -> Observation:
         """The observation without any action mask."""
         return split_mask(self.obs)[0]
 
@@ -47,8 +48,8 @@ class Clock(NamedTuple):
 class Mean(NamedTuple):
     """A metric that is sometimes absent: `total / count`, which is NaN while `count` is 0."""
 
-    total: Any
-    count: Any
+    total: PyTree  # A number, or an array of them.
+    count: PyTree
 
 
 Metrics = Mapping[str, Array | Mean]
@@ -74,18 +75,18 @@ class Algorithm(Protocol):
     @property
     def num_steps(self) -> int: ...
 
-    def init(self, key: Array, spec: Spec) -> Any:
+    def init(self, key: Array, spec: Spec) -> AgentState:
         """Return the learner's first state."""
 
     def act(
-        self, state: Any, memory: Any, obs: Any, noise: Any, clock: Clock
-    ) -> tuple[Array, Any, Any]:
+        self, state: AgentState, memory: PyTree, obs: Observation, noise: Noise, clock: Clock
+    ) -> tuple[Array, PyTree, PyTree]:
         """Return actions, the next memory, and extras for `update`. `obs` is [num_envs, ...]."""
 
     def update(
-        self, state: Any, batch: Transition, noise: Any, clock: Clock
-    ) -> tuple[Any, Metrics]:
+        self, state: AgentState, batch: Transition, noise: Noise, clock: Clock
+    ) -> tuple[AgentState, Metrics]:
         """Return the state after learning from one rollout, and scalar metrics."""
 
-    def policy(self, state: Any) -> Any:
+    def policy(self, state: AgentState) -> Any:
         """Return what has been learned, as a `Policy`."""

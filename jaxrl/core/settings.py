@@ -16,6 +16,7 @@ import jax
 
 from jaxrl.core import values
 from jaxrl.core.errors import JaxrlError, match, unknown
+from jaxrl.core.types import PyTree
 
 # The type of a field that holds an object of the user's, such as a network, or None.
 Code = Annotated[Any, "code"]
@@ -82,7 +83,7 @@ class Field(NamedTuple):
         """Whether the field fixes a shape or a branch, so that a new value recompiles."""
         return _is_static(self.type) if self.pytree_node is None else not self.pytree_node
 
-    def check(self, name: str, value: Any) -> Any:
+    def check(self, name: str, value: object) -> Any:
         if len(kinds := _alternatives(self.type)) == 2 and types.NoneType in kinds:
             (kind,) = kinds - {types.NoneType}
             return None if value is None else self._replace(type=kind).check(name, value)
@@ -155,12 +156,12 @@ class Settings:
     chosen: ClassVar[frozenset[str]] = frozenset()
     default_source: ClassVar[Literal["class", "preset"] | None] = None
 
-    def __init__(self, **given: Any) -> None:
+    def __init__(self, **given: object) -> None:
         vars(self)["default_source"] = "class"
         self._fill(given, chosen=given)
 
     @classmethod
-    def with_defaults(cls, defaults: dict[str, Any], **given: Any) -> Self:
+    def with_defaults(cls, defaults: dict[str, Any], **given: object) -> Self:
         """Return an instance for which `defaults`, such as a preset, stand in for the class's."""
         self = object.__new__(cls)
         vars(self)["default_source"] = "preset"
@@ -202,7 +203,7 @@ class Settings:
         return leaves, tuple((n, vars(self)[n]) for n, f in fields if f.static)
 
     @classmethod
-    def _unflatten(cls, static: tuple[Any, ...], leaves: Any) -> Self:
+    def _unflatten(cls, static: tuple[Any, ...], leaves: PyTree) -> Self:
         names = [name for name, field in fields_of(cls).items() if not field.static]
         self = object.__new__(cls)
         vars(self).update(static, **dict(zip(names, leaves, strict=True)))

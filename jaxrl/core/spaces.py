@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -11,6 +11,7 @@ from flax import struct
 from jax import Array
 
 from jaxrl.core.errors import JaxrlError
+from jaxrl.core.types import Observation, PyTree
 
 NO_TIME_LIMIT = 100_000_000  # A time limit this long stands for none at all.
 
@@ -92,8 +93,8 @@ class Box(struct.PyTreeNode):
 
     shape: tuple[int, ...] = struct.field(pytree_node=False)
     dtype: str = struct.field(pytree_node=False, default="float32")
-    low: Any = None
-    high: Any = None
+    low: PyTree = None  # A number or an array.
+    high: PyTree = None
 
     def __str__(self) -> str:
         return f"Box{self.shape}"
@@ -114,7 +115,7 @@ class Composite(struct.PyTreeNode):
     """An observation in parts. It is a tuple if the names are numbers, and otherwise a dict."""
 
     names: tuple[str | int, ...] = struct.field(pytree_node=False)
-    parts: tuple[Any, ...] = struct.field(pytree_node=False)
+    parts: tuple["ObservationSpace", ...] = struct.field(pytree_node=False)
 
     def __str__(self) -> str:
         return f"{{{', '.join(map('{}: {}'.format, self.names, self.parts))}}}"
@@ -124,7 +125,7 @@ Space = Discrete | MultiDiscrete | Box
 ObservationSpace = Discrete | Box | Composite
 
 
-def describe_space(space: Any) -> str:
+def describe_space(space: ObservationSpace) -> str:
     """Return all that must agree for a policy to be used with a space, apart from any bounds."""
     if isinstance(space, Composite):
         parts = map("{}: {}".format, space.names, map(describe_space, space.parts))
@@ -136,14 +137,14 @@ def describe_space(space: Any) -> str:
     return f"{space}, masked as combinations" if getattr(space, "joint", False) else str(space)
 
 
-def children(tree: Any) -> dict[str | int, Any]:
+def children(tree: PyTree) -> dict[str | int, PyTree]:
     """Return the direct parts of any pytree node by key, field or place. A leaf has none."""
     pairs = jax.tree.leaves_with_path(tree, is_leaf=lambda node: node is not tree)
     keys = ((path[0], part) for path, part in pairs if path and part is not None)
     return {getattr(k, "name", getattr(k, "idx", getattr(k, "key", k))): part for k, part in keys}
 
 
-def map_parts(function: Callable[..., Any], space: ObservationSpace, *trees: Any) -> Any:
+def map_parts(function: Callable[..., PyTree], space: ObservationSpace, *trees: PyTree) -> PyTree:
     """Return `function(part's space, part of each tree...)` for each array of an observation."""
     if not isinstance(space, Composite):
         return function(space, *trees)
@@ -160,21 +161,22 @@ def map_parts(function: Callable[..., Any], space: ObservationSpace, *trees: Any
     return tuple(results) if is_tuple else dict(zip(space.names, results, strict=True))
 
 
-def batch_shape(space: ObservationSpace, obs: Any) -> tuple[int, ...]:
+def batch_shape(space: ObservationSpace, obs: Observation) -> tuple[int, ...]:
     """Return the axes that come before one observation's own."""
     while isinstance(space, Composite):
-        space, obs = space.parts[0], obs[space.names[0]]
+        obs = obs[space.names[0]]
+        space = space.parts[0]
     return obs.shape[: obs.ndim - len(space.shape)]
 
 
 class Masked(NamedTuple):
     """An observation, with the actions that are allowed there."""
 
-    obs: Any
+    obs: Observation
     mask: Array  # True where allowed. After any batch axes it has the action space's `mask_shape`.
 
 
-def split_mask(obs: Any) -> tuple[Any, Array | None]:
+def split_mask(obs: Observation) -> tuple[Observation, Array | None]:
     """Return the observation proper, and its action mask or None."""
     return obs if isinstance(obs, Masked) else (obs, None)
 
@@ -187,7 +189,7 @@ class Spec(struct.PyTreeNode):
     max_steps_in_episode: int = struct.field(pytree_node=False)
     masked: bool = struct.field(pytree_node=False, default=False)  # Observations are `Masked`.
 
-    def blank_observation(self, *batch: int) -> Any:
+    def blank_observation(self, *batch: int) -> Observation:
         """Return zeros shaped like a batch of observations."""
         obs = map_parts(lambda s: jnp.zeros((*batch, *s.shape), s.dtype), self.observation_space)
         if self.masked and not isinstance(self.action_space, Box):

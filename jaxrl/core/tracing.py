@@ -6,21 +6,24 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import jax
+from jax.extend.core import ClosedJaxpr
 from jax.interpreters.partial_eval import dce_jaxpr
+from jax.tree_util import PyTreeDef
 
 from jaxrl.core.environment import Environment
 from jaxrl.core.trees import shapes_of
+from jaxrl.core.types import PyTree
 
 # On a CPU a compiled training program holds about 1,000 memory maps, and Linux ends a process at
 # 65,530. JAX keeps every program for as long as its function lives, so only this many are kept.
 KEPT_PROGRAMS = 8
 
 
-def jit_recent(function: Callable[..., Any], **options: Any) -> Callable[..., Any]:
+def jit_recent(function: Callable[..., PyTree], **options: Any) -> Callable[..., PyTree]:
     """Return `jax.jit(function)`, which forgets all but its latest few kinds of argument."""
 
     @functools.lru_cache(KEPT_PROGRAMS)
-    def jitted(structure: Any) -> Callable[..., Any]:
+    def jitted(structure: PyTreeDef) -> Callable[..., PyTree]:
         return jax.jit(functools.partial(function), **options)
 
     return lambda *args: jitted(jax.tree.structure(args))(*args)
@@ -33,24 +36,24 @@ def usual_rules() -> Iterator[None]:
         yield
 
 
-def inputs_read(function: Callable[..., Any], *args: Any) -> Any:
+def inputs_read(function: Callable[..., PyTree], *args: PyTree) -> PyTree:
     """Return a tree like `args`, saying of each leaf whether the function's result needs it."""
     program = jax.make_jaxpr(lambda *inputs: function(*inputs))(*args).jaxpr
     _, used = dce_jaxpr(program, [True] * len(program.outvars))
     return jax.tree.unflatten(jax.tree.structure(args), used)
 
 
-def env_program(env: Environment) -> Any:
+def env_program(env: Environment) -> ClosedJaxpr:
     """Return a fresh trace of an environment's code, whatever values its leaves have."""
     return jax.make_jaxpr(lambda *inputs: _play(*inputs))(*_play_arguments(env))
 
 
-def leaves_read(env: Environment) -> Any:
+def leaves_read(env: Environment) -> PyTree:
     """Return a tree like `env`, saying of each leaf whether anything that agents see reads it."""
     return inputs_read(_play, *_play_arguments(env))[0]
 
 
-def _play(env: Environment, key: jax.Array, actions: jax.Array) -> Any:
+def _play(env: Environment, key: jax.Array, actions: jax.Array) -> PyTree:
     """Return all that an agent could ever learn of an environment."""
     reset_key, step_key = jax.random.split(key)
     state, obs = env.reset(reset_key)

@@ -2,17 +2,19 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jaxrl.core.types import PyTree
+
 T = TypeVar("T")
 
 
-def take(tree: T, index: Any) -> T:
+def take(tree: T, index: PyTree) -> T:
     """Index the leading axes of every leaf."""
     return jax.tree.map(lambda leaf: leaf[index], tree)
 
@@ -37,17 +39,17 @@ def flatten_batch(tree: T) -> T:
     return jax.tree.map(lambda leaf: jax.lax.collapse(leaf, 0, 2), tree)
 
 
-def count_bytes(tree: Any) -> int:
+def count_bytes(tree: PyTree) -> int:
     """Return the size of a tree of arrays, or of their shapes."""
     return sum(math.prod(leaf.shape) * leaf.dtype.itemsize for leaf in jax.tree.leaves(tree))
 
 
-def same_structure(a: Any, b: Any) -> bool:
+def same_structure(a: PyTree, b: PyTree) -> bool:
     """Return whether two trees differ in nothing but their leaves."""
     return len({jax.tree.structure(a), jax.tree.structure(b)}) == 1
 
 
-def shapes_of(tree: Any) -> Any:
+def shapes_of(tree: PyTree) -> PyTree:
     """Return a tree's shapes and dtypes, as JAX would trace them."""
     types = jax.tree.map(jax.typeof, tree)
     return jax.tree.map(
@@ -55,28 +57,28 @@ def shapes_of(tree: Any) -> Any:
     )
 
 
-def is_traced(*trees: Any) -> bool:
+def is_traced(*trees: PyTree) -> bool:
     return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(trees))
 
 
-def is_key(leaf: Any) -> bool:
+def is_key(leaf: PyTree) -> bool:
     return jnp.issubdtype(leaf.dtype, jax.dtypes.prng_key)
 
 
-def key_data(tree: Any) -> Any:
+def key_data(tree: PyTree) -> PyTree:
     """Return a tree with each random key as its raw data."""
     return jax.tree.map(lambda x: jax.random.key_data(x) if is_key(x) else x, tree)
 
 
-def to_host(tree: Any) -> Any:
+def to_host(tree: PyTree) -> PyTree:
     """Return `key_data(tree)` as NumPy arrays."""
     return jax.tree.map(np.asarray, key_data(tree))
 
 
-def with_keys(tree: Any, like: Any) -> Any:
+def with_keys(tree: PyTree, like: PyTree) -> PyTree:
     """Undo `to_host` for the leaves that are keys in `like`."""
 
-    def wrap(data: Any, model: Any) -> Any:
+    def wrap(data: PyTree, model: PyTree) -> PyTree:
         return jax.random.wrap_key_data(data, dtype=model.dtype) if is_key(model) else data
 
     return jax.tree.map(wrap, tree, like)

@@ -11,9 +11,10 @@ import numpy as np
 
 from jaxrl.core.errors import JaxrlError
 from jaxrl.core.trees import is_key
+from jaxrl.core.types import Keywords, PyTree
 
 
-def whole(name: str, value: Any, low: float = 1, high: float = math.inf) -> int:
+def whole(name: str, value: object, low: float = 1, high: float = math.inf) -> int:
     """Return `value` as an int. A float that is whole, such as `1e6`, counts."""
     if isinstance(value, jax.core.Tracer):
         raise JaxrlError(f"{name} fixes a shape, so it cannot be traced by jit or vmap.")
@@ -24,7 +25,7 @@ def whole(name: str, value: Any, low: float = 1, high: float = math.inf) -> int:
     return int(value)
 
 
-def real(name: str, value: Any, low: float = -math.inf, high: float = math.inf) -> Any:
+def real(name: str, value: object, low: float = -math.inf, high: float = math.inf) -> Any:
     """Return `value` as a float. Arrays stay arrays, and traced values pass unchecked."""
     if isinstance(value, jax.core.Tracer):
         return value if value.dtype.kind == "f" else value.astype(np.float32)
@@ -39,18 +40,18 @@ def real(name: str, value: Any, low: float = -math.inf, high: float = math.inf) 
     return float(value)
 
 
-def scalar(name: str, value: Any, low: float = -math.inf, high: float = math.inf) -> Any:
+def scalar(name: str, value: object, low: float = -math.inf, high: float = math.inf) -> Any:
     """Return `value` as one float, which may be traced."""
     if getattr(value, "ndim", 0):
         raise JaxrlError(f"{name} is an array. To try several values, use sweep= or jax.vmap.")
     return real(name, value, low, high)
 
 
-def seed(value: Any) -> int:
+def seed(value: object) -> int:
     return whole("seed", value, 0, 2**32 - 1)
 
 
-def flag(name: str, value: Any) -> bool:
+def flag(name: str, value: object) -> bool:
     """Return `value` as a bool."""
     value = _unwrap(value)
     if not isinstance(value, int) or value not in (0, 1):
@@ -58,7 +59,7 @@ def flag(name: str, value: Any) -> bool:
     return bool(value)
 
 
-def key(key: Any) -> None:
+def key(key: PyTree) -> None:
     """Raise unless this is one random key, typed or raw."""
     typed = isinstance(key, jax.Array) and is_key(key)
     if not typed and getattr(key, "dtype", None) != np.uint32:
@@ -70,45 +71,45 @@ def key(key: Any) -> None:
         )
 
 
-def show(value: Any) -> str:
+def show(value: object) -> str:
     """Return a value as it would be typed.
 
     >>> show((64, 64)), show(True), show(3e-4)
     ('[64,64]', 'true', '0.0003')
     """
-    if type(value) in (list, tuple):
+    if isinstance(value, list | tuple) and not hasattr(value, "_fields"):
         return f"[{','.join(map(show, value))}]"
     if callable(value) or isinstance(value, tuple) or dataclasses.is_dataclass(value):
         return f"<{describe(value)}>"
     return str(value).lower() if isinstance(value, bool) else str(value)
 
 
-def describe(code: Any) -> str:
+def describe(code: object) -> str:
     """Return a user's object in words that are the same in every process."""
     if dataclasses.is_dataclass(code) and not isinstance(code, type):
         fields = ", ".join(f"{name}={describe(value)}" for name, value in own_fields(code).items())
         return f"{type(code).__name__}({fields})"
-    if type(code) in (list, tuple):
+    if isinstance(code, list | tuple) and not hasattr(code, "_fields"):
         return f"[{', '.join(map(describe, code))}]"
     is_plain = isinstance(code, numbers.Number | str | None)
     return repr(code) if is_plain else getattr(code, "__name__", type(code).__name__)
 
 
-def own_fields(instance: Any) -> dict[str, Any]:
+def own_fields(instance: Any) -> Keywords:
     """Return a dataclass's values by name, less the two that Flax adds to every module."""
     added = ("parent", "name") if isinstance(instance, flax.linen.Module) else ()
     names = (field.name for field in dataclasses.fields(instance))
     return {name: getattr(instance, name) for name in names if name not in added}
 
 
-def _unwrap(value: Any) -> Any:
+def _unwrap(value: object) -> Any:
     if not isinstance(value, np.generic | np.ndarray | jax.Array) or value.ndim:
         return value
     # A float32 stands for its shortest spelling, so that rounding takes none out of its range.
     return float(str(np.float32(value))) if value.dtype == np.float32 else value.item()
 
 
-def _is_number(value: Any) -> bool:
+def _is_number(value: object) -> bool:
     return isinstance(value, numbers.Real) and not isinstance(value, bool)
 
 

@@ -8,7 +8,9 @@ import jax
 import psutil
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-Devices = tuple[Any, ...]
+from jaxrl.core.types import Keywords, PyTree
+
+Devices = tuple[jax.Device, ...]
 
 
 def devices() -> Devices:
@@ -39,16 +41,17 @@ def concurrency() -> int:
 
 
 def fills_cores(tiles: int) -> bool:
-    """Return whether so many tiles leave too few cores for each to have two."""
+    """Return whether this many tiles leave fewer than two cores for each."""
     return 2 * tiles > count_cores()
 
 
 def device_name() -> str:
     count = len(devices())
     if not on_cpu():
-        return f"{count} × " * (count > 1) + devices()[0].device_kind
-    cores = count_cores()
-    return f"CPU, {cores} core{'s' * (cores > 1)}" + f" as {count} devices" * (count > 1)
+        kind = devices()[0].device_kind
+        return f"{count} × {kind}" if count > 1 else kind
+    name = "CPU, 1 core" if count_cores() == 1 else f"CPU, {count_cores()} cores"
+    return f"{name} as {count} devices" if count > 1 else name
 
 
 def process_memory() -> int:
@@ -111,23 +114,28 @@ def sharding(devices: Devices, split: bool) -> NamedSharding | None:
     """Return how to split an array's first axis over devices, or to copy it to each."""
     if len(devices) == 1:
         return None
-    return NamedSharding(Mesh(devices, ("tiles",)), PartitionSpec(*["tiles"] * split))  # type: ignore[arg-type]
+    spec = PartitionSpec("tiles") if split else PartitionSpec()
+    return NamedSharding(Mesh(devices, ("tiles",)), spec)  # type: ignore[arg-type]
 
 
-def shard(row: Any, devices: Devices) -> Any:
+def shard(row: PyTree, devices: Devices) -> PyTree:
     """Return a row's arrays, split over devices. For one device, NumPy arrays will do."""
     return jax.device_put(row, tiled) if (tiled := sharding(devices, True)) else row
 
 
 def jit_over_devices(
-    function: Callable[..., Any], split: list[bool], devices: Devices, cores_busy: bool, **jit: Any
+    function: Callable[..., PyTree],
+    split: list[bool],
+    devices: Devices,
+    cores_busy: bool,
+    **jit: Any,
 ) -> Any:
     """Return a tile's function, jitted to work on a tile on each device in one call.
 
     `split` says which arguments are cut into tiles. Devices never exchange anything.
     """
     if tiled := sharding(devices, True):
-        inputs: Any = tuple(sharding(devices, cut) for cut in split)
+        inputs: PyTree = tuple(sharding(devices, cut) for cut in split)
         specs = tuple(each.spec for each in inputs)
         function = jax.shard_map(
             function, mesh=tiled.mesh, in_specs=specs, out_specs=tiled.spec, check_vma=False
@@ -136,7 +144,7 @@ def jit_over_devices(
     return jax.jit(function, compiler_options=compiler_options(cores_busy), **jit)
 
 
-def compiler_options(cores_busy: bool) -> dict[str, Any]:
+def compiler_options(cores_busy: bool) -> Keywords:
     """Return XLA's options for a tile. They apply to that one program, not to the process."""
     if not on_cpu():
         # Hosts compile apart, so none may wait for the others to share the tuning of kernels.
@@ -145,7 +153,7 @@ def compiler_options(cores_busy: bool) -> dict[str, Any]:
         # Half the compile time, at no cost in speed.
         "xla_backend_optimization_level": 1,
         # Where tiles keep the cores busy, splitting one further only adds hand-overs.
-        "xla_disable_hlo_passes": "cpu-parallel-task-assigner" * cores_busy,
+        "xla_disable_hlo_passes": "cpu-parallel-task-assigner" if cores_busy else "",
         "xla_cpu_enable_concurrency_optimized_scheduler": not cores_busy,
         "xla_cpu_copy_insertion_use_region_analysis": True,
         "xla_cpu_prefer_vector_width": 512,

@@ -4,10 +4,11 @@ import dataclasses
 import math
 import re
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import numpy as np
+from jax.extend.core import ClosedJaxpr, Jaxpr
 
 from jaxrl.core import trees, values
 from jaxrl.core.errors import JaxrlError
@@ -56,7 +57,7 @@ class Budget(NamedTuple):
         return cls(host, 0.9 * free) if 0.9 * free < cap - taken else cls(host, cap - taken, taken)
 
 
-def parse_bytes(size: Any) -> int:
+def parse_bytes(size: object) -> int:
     """Return a number of bytes, given that or text such as `4GB`.
 
     >>> parse_bytes("1.5 gb"), parse_bytes("2MiB"), parse_bytes("1e6")
@@ -206,7 +207,7 @@ class Planner:
                 yield name, loop.replace(algo=algo, unprepared=None)
 
 
-def _largest_array(program: Any) -> int:
+def _largest_array(program: Jaxpr | ClosedJaxpr) -> int:
     results = (v.aval for equation in equations(program) for v in equation.outvars)
     return max((count_bytes(result) for result in results if hasattr(result, "shape")), default=0)
 

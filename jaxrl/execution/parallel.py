@@ -2,16 +2,18 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.core import Tracer
+from jax.stages import Wrapped
 
 from jaxrl.core import trees
 from jaxrl.core.errors import JaxrlError
 from jaxrl.core.tracing import KEPT_PROGRAMS
+from jaxrl.core.types import PyTree
 from jaxrl.execution import machine
 from jaxrl.execution.tiles import in_threads, join_rows, over_tile, rows_of, tile_width
 
@@ -26,10 +28,10 @@ def parallel(function: Callable[..., T]) -> Callable[..., T]:
     >>> parallel(lambda x, y: x * y)(jnp.arange(3), jnp.arange(3)).tolist()
     [0, 1, 4]
     """
-    single = _single(function)
+    single: PyTree = _single(function)
 
     @functools.wraps(function)
-    def mapped(*args: Any, **kwargs: Any) -> T:
+    def mapped(*args: PyTree, **kwargs: PyTree) -> T:
         leaves = jax.tree.leaves((args, kwargs))
         sizes = {np.shape(leaf)[:1] for leaf in leaves}
         if len(sizes) != 1 or sizes & {(), (0,)}:
@@ -53,8 +55,8 @@ def parallel(function: Callable[..., T]) -> Callable[..., T]:
             return tiled((args, kwargs))
         # Slicing and joining on the host compiles nothing.
         hosted, rows = trees.to_host((args, kwargs)), rows_of(agents, width * len(devices))
-        dealt = (machine.shard(trees.take(hosted, row), devices) for row in rows)
-        inputs = [trees.with_keys(row, shapes) for row in dealt]
+        sharded = (machine.shard(trees.take(hosted, row), devices) for row in rows)
+        inputs = [trees.with_keys(row, shapes) for row in sharded]
         compiled = tiled.lower(inputs[0]).compile()
         results = in_threads(compiled, inputs, machine.count_workers())
         return trees.with_keys(jax.device_put(join_rows(results, agents)), results[0])
@@ -63,11 +65,11 @@ def parallel(function: Callable[..., T]) -> Callable[..., T]:
 
 
 @functools.lru_cache(KEPT_PROGRAMS)
-def _single(function: Callable[..., Any]) -> Any:
+def _single(function: Callable[..., PyTree]) -> Wrapped:
     # This inner jit keeps the one trace that both planning and compiling need.
     return jax.jit(lambda arguments: function(*arguments[0], **arguments[1]))
 
 
 @functools.lru_cache(KEPT_PROGRAMS)
-def _tiled(single: Any, devices: machine.Devices, cores_busy: bool) -> Any:
+def _tiled(single: Wrapped, devices: machine.Devices, cores_busy: bool) -> Wrapped:
     return machine.jit_over_devices(over_tile(single, [True]), [True], devices, cores_busy)

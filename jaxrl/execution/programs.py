@@ -1,15 +1,18 @@
 """The compiled stages that a tile of agents goes through."""
 
 import functools
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jax.extend.core import ClosedJaxpr, Jaxpr
-from jax.stages import Compiled
+from jax.stages import Compiled, Wrapped
+from jax.tree_util import PyTreeDef
+from jax.typing import ArrayLike
 
 from jaxrl.core import trees
 from jaxrl.core.tracing import KEPT_PROGRAMS
@@ -114,19 +117,19 @@ def compile_programs(
 @functools.lru_cache(KEPT_PROGRAMS)
 def _compiled(
     program: Jaxpr,  # It is another object whenever JAX would trace afresh, as under a new setting.
-    structure: Any,
-    shapes: tuple[Any, ...],
+    structure: PyTreeDef,
+    shapes: tuple[jax.ShapeDtypeStruct, ...],
     devices: machine.Devices,
     cores_busy: bool,
     scoring: Scoring,
 ) -> Programs:
     def advancing(
-        state: LoopState, loop: Loop, configs: AgentConfig, firsts: Array, stop: Any
-    ) -> Any:
+        state: LoopState, loop: Loop, configs: AgentConfig, firsts: Array, stop: ArrayLike
+    ) -> PyTree:
         tiled = over_tile(advance, [True, False, True, False, False])
         return tiled(state, loop, configs, firsts[0], stop)  # Each tile is at its own block.
 
-    def stage(function: Any, split: list[bool]) -> Any:
+    def stage(function: Callable[..., PyTree], split: list[bool]) -> Wrapped:
         return machine.jit_over_devices(over_tile(function, split), split, devices, cores_busy)
 
     loop, configs = structure.unflatten(shapes)
@@ -134,17 +137,13 @@ def _compiled(
     # Lowering holds Python's lock and compiling does not, so each stage compiles during the next.
     with ThreadPoolExecutor() as pool:
         starting = stage(start, [False, True]).lower(loop, configs)
-        jobs, state = (
-            {"start": pool.submit(in_this_context(starting.compile))},
-            starting.out_info,
-        )
+        state, jobs = starting.out_info, {"start": pool.submit(in_this_context(starting.compile))}
         split = [True, False, True, True, False]
-        onward = machine.jit_over_devices(advancing, split, devices, cores_busy, donate_argnums=0)
-        onward = onward.lower(state, loop, configs, firsts, np.uint32(0))
-        jobs["advance"] = pool.submit(in_this_context(onward.compile))
-        final = stage(functools.partial(score, scoring=scoring), [True, False, True])
-        final = final.lower(state, loop, configs)
-        jobs["score"] = pool.submit(in_this_context(final.compile))
-    stages = {name: job.result() for name, job in jobs.items()}
+        jitted = machine.jit_over_devices(advancing, split, devices, cores_busy, donate_argnums=0)
+        lowered = jitted.lower(state, loop, configs, firsts, np.uint32(0))
+        jobs["advance"] = pool.submit(in_this_context(lowered.compile))
+        jitted = stage(functools.partial(score, scoring=scoring), [True, False, True])
+        jobs["score"] = pool.submit(in_this_context(jitted.lower(state, loop, configs).compile))
+    stages: PyTree = {name: job.result() for name, job in jobs.items()}
     scratch = {name: own.memory_analysis().temp_size_in_bytes for name, own in stages.items()}
     return Programs(**stages, scratch=scratch)

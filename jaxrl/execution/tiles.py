@@ -8,18 +8,20 @@ so it stays in cache, and each core works on tiles of its own. A row is a tile f
 import math
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.extend.core import ClosedJaxpr, Jaxpr
+from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn
 
 from jaxrl.core import trees
 from jaxrl.core.trees import count_bytes
+from jaxrl.core.types import PyTree
 from jaxrl.execution import machine
 
 T = TypeVar("T")
+Item = TypeVar("Item")
 
 # Per agent, launching costs a/width and cache misses cost b × width × bytes an operation. Their sum
 # is least at √((a/b) / bytes). The optimum is broad: half or twice that width loses under 10%.
@@ -50,7 +52,7 @@ def tile_width(agents: int, program: Jaxpr, concurrency: int, widest: int | None
 def over_tile(function: Callable[..., T], split: list[bool]) -> Callable[..., T]:
     """Return `function` mapped over the first axis of the arguments that `split` marks."""
 
-    def tiled(*args: Any) -> T:
+    def tiled(*args: PyTree) -> T:
         if len(jax.tree.leaves(args[split.index(True)])[0]) > 1:
             return jax.vmap(function, [0 if cut else None for cut in split])(*args)
         # An axis of length 1 would keep XLA from fusing operations across each matrix product.
@@ -74,17 +76,17 @@ def in_this_context(function: Callable[..., T]) -> Callable[..., T]:
     """Return `function` for another thread, where this one's JAX settings would not hold."""
     x64, device = (jax.config.values[name] for name in ("jax_enable_x64", "jax_default_device"))
 
-    def call(*args: Any) -> T:
+    def call(*args: PyTree) -> T:
         with jax.enable_x64(x64), jax.default_device(device):
             return function(*args)
 
     return call
 
 
-def in_threads(function: Callable[[Any], T], items: Sequence[Any], workers: int) -> list[T]:
+def in_threads(function: Callable[[Item], T], items: Sequence[Item], workers: int) -> list[T]:
     """Return `function(item)` for each item, in order."""
 
-    def call(item: Any) -> T:
+    def call(item: Item) -> T:
         return jax.block_until_ready(function(item))
 
     if min(workers, len(items)) < 2:
@@ -97,7 +99,7 @@ def _divide_up(a: int, b: int) -> int:
     return -(-a // b)
 
 
-def equations(program: Jaxpr | ClosedJaxpr) -> Iterator[Any]:
+def equations(program: Jaxpr | ClosedJaxpr) -> Iterator[JaxprEqn]:
     """Yield every operation of a program, at any depth."""
     for equation in program.eqns:
         yield equation
@@ -105,7 +107,7 @@ def equations(program: Jaxpr | ClosedJaxpr) -> Iterator[Any]:
             yield from equations(body)
 
 
-def _subprograms(equation: Any) -> list[Jaxpr | ClosedJaxpr]:
+def _subprograms(equation: JaxprEqn) -> list[Jaxpr | ClosedJaxpr]:
     """Return the bodies of a loop, a branch or a call."""
     values = (value if isinstance(value, tuple) else [value] for value in equation.params.values())
     return [part for parts in values for part in parts if isinstance(part, Jaxpr | ClosedJaxpr)]

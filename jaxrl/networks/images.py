@@ -1,12 +1,12 @@
 """Which observations are images, and the convolutions that they get."""
 
-from typing import Any, Literal
+from typing import Literal
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxrl.core.spaces import Box, ObservationSpace, map_parts
+from jaxrl.core.spaces import Box, Discrete, ObservationSpace, map_parts
 
 # "cropped" is how the policies of format 1 read images. They take channels last, and leave out any
 # rows and columns that a stride does not reach.
@@ -19,7 +19,7 @@ WORDS = {
 }
 
 
-def layout_of(space: Any, layout: ImageLayout) -> ImageLayout:
+def layout_of(space: Box | Discrete, layout: ImageLayout) -> ImageLayout:
     """Return how one array of an observation is read. "auto" is a guess from its shape.
 
     >>> [layout_of(Box(shape), "auto") for shape in [(10, 10, 4), (4, 84, 84), (10, 5)]]

@@ -35,7 +35,7 @@ class Network(nn.Module):
     output_gain: float = 1.0
     dueling: bool = False
     layer_norm: bool = False
-    torso: Any = None
+    torso: Any = None  # A user's Flax module.
     image_layout: ImageLayout = "auto"
 
     @nn.compact

@@ -11,6 +11,7 @@ import numpy as np
 from jaxrl.core.errors import JaxrlError, brief
 from jaxrl.core.spaces import Box, Discrete, map_parts
 from jaxrl.core.tracing import usual_rules
+from jaxrl.core.types import PyTree
 from jaxrl.core.values import describe
 from jaxrl.networks.network import Network
 
@@ -22,7 +23,7 @@ class MissingTorso:
     description: str
     fingerprint: tuple[float, ...] = ()  # Older files have none.
 
-    def __call__(self, *_: Any) -> Any:
+    def __call__(self, *_: object) -> Any:
         raise JaxrlError(
             f"This policy was trained with your own network, {self.description}. Supply it again "
             "when loading: network=... in Python, or --network MODULE:NAME."
@@ -36,7 +37,7 @@ def without_torso(network: Network) -> Network:
     return network.clone(torso=MissingTorso(describe(network.torso), _fingerprint(network)))
 
 
-def with_torso(network: Network, given: Any) -> Network:
+def with_torso(network: Network, given: object) -> Network:
     """Return a stored network with its torso, given that, a list that holds it, or None."""
     options = given if isinstance(given, list) else [] if given is None else [given]
     if not isinstance(missing := network.torso, MissingTorso) or not options:
@@ -72,7 +73,7 @@ def _agree(missing: MissingTorso, network: Network) -> bool:
 def _fingerprint(network: Network) -> tuple[float, ...]:
     """Return a torso's number of weights, and some of its outputs for fixed weights and inputs.
 
-    Unlike a hash of its program, these outlast an upgrade of JAX.
+    Unlike a hash of its program, these survive an upgrade of JAX.
     """
     drawn = 0
 
@@ -87,7 +88,7 @@ def _fingerprint(network: Network) -> tuple[float, ...]:
             return (np.arange(space.n) == [[0], [space.n - 1]]).astype(np.float32)
         return scattered(2, *space.shape)
 
-    def weights(like: Any) -> np.ndarray:
+    def weights(like: PyTree) -> np.ndarray:
         return (scattered(*like.shape) / math.sqrt(math.prod(like.shape[:-1]))).astype(like.dtype)
 
     torso, inputs = network.torso, map_parts(part, network.observation_space)
@@ -97,7 +98,7 @@ def _fingerprint(network: Network) -> tuple[float, ...]:
     return (drawn, *np.nan_to_num(chosen, posinf=0, neginf=0).tolist())
 
 
-def check_torso(torso: Any) -> None:
+def check_torso(torso: object) -> None:
     if not isinstance(torso, nn.Module):
         hint = "the class itself" if isinstance(torso, type) else f"a {type(torso).__name__}"
         raise JaxrlError(f"network must be an instance of a flax.linen.Module, not {hint}.")

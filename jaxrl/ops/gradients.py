@@ -1,13 +1,13 @@
 """Keeping a gradient step within bounds."""
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 from jax import Array
 
+from jaxrl.core.types import PyTree
 
-def clip_by_norm(grads: Any, max_norm: float | Array) -> Any:
+
+def clip_by_norm(grads: PyTree, max_norm: float | Array) -> PyTree:
     """Return a tree of gradients, scaled down together if their joint norm is above `max_norm`.
 
     >>> [part.tolist() for part in clip_by_norm([jnp.array([3.0]), jnp.array([4.0])], 2.5)]

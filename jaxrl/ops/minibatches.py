@@ -1,4 +1,4 @@
-"""Dealing a batch into minibatches without the sort that a full shuffle costs."""
+"""Splitting a batch into minibatches without the sort that a full shuffle costs."""
 
 import math
 
@@ -10,9 +10,9 @@ from jax import Array
 def minibatch_indices(key: Array, size: int, *, num_minibatches: int, num_epochs: int) -> Array:
     """Return [num_epochs × num_minibatches, size / num_minibatches] indices into a batch.
 
-    Each epoch uses every index once. Each run of `num_minibatches` neighbours is dealt round the
-    minibatches from a random start, so an index is equally likely to land in any of them, and
-    neighbours, which are alike, are spread apart.
+    Each epoch uses every index once. Consecutive indices go to the minibatches in rotation, from a
+    random start for every `num_minibatches` of them. So an index is equally likely to land in any
+    minibatch, and neighbouring samples, which are correlated, land in different ones.
     """
     runs = size // num_minibatches
     starts = jax.random.bits(key, (num_epochs, 1, runs), jnp.uint32) % num_minibatches

@@ -11,7 +11,7 @@ _FLOORS = 1e-36, 1e-8  # The least and the most that is added to a variance.
 
 
 def standardize(x: Array) -> Array:
-    """Return `x` with mean 0 and variance 1. A single number has no spread, and is kept."""
+    """Return `x` with mean 0 and variance 1. A single number has no variance, and is kept."""
     return x if x.size == 1 else (x - x.mean()) / (x.std() + 1e-8)
 
 

@@ -1,6 +1,6 @@
 """A ring buffer of experience."""
 
-from typing import Any, Self
+from typing import Self
 
 import jax
 import jax.numpy as jnp
@@ -8,6 +8,7 @@ from flax import struct
 from jax import Array
 
 from jaxrl.core.protocols import Transition
+from jaxrl.core.types import PyTree
 
 
 class Replay(struct.PyTreeNode):
@@ -18,12 +19,12 @@ class Replay(struct.PyTreeNode):
     [4, 2, 3]
     """
 
-    items: Any  # A pytree of [capacity, ...] arrays.
+    items: PyTree  # A pytree of [capacity, ...] arrays.
     cursor: Array  # The slot that is written next.
     size: Array  # How many slots have been written.
 
     @classmethod
-    def create(cls, example: Any, capacity: int) -> Self:
+    def create(cls, example: PyTree, capacity: int) -> Self:
         items = jax.tree.map(lambda x: jnp.zeros((capacity, *x.shape), x.dtype), example)
         return cls(items, jnp.int32(0), jnp.int32(0))
 
@@ -31,7 +32,7 @@ class Replay(struct.PyTreeNode):
     def capacity(self) -> int:
         return len(jax.tree.leaves(self.items)[0])
 
-    def add(self, batch: Any) -> Self:
+    def add(self, batch: PyTree) -> Self:
         """Return the buffer with a [count, ...] batch written over its oldest items."""
         count = len(jax.tree.leaves(batch)[0])
         slots = self.next_slots(count)
@@ -54,7 +55,7 @@ class Replay(struct.PyTreeNode):
         """Return a uniformly drawn slot for each of the random uint32 `bits`."""
         return (bits % self.size.astype(jnp.uint32)).astype(jnp.int32)
 
-    def get(self, slots: Array) -> Any:
+    def get(self, slots: Array) -> PyTree:
         return jax.tree.map(lambda x: x.at[slots].get(mode="promise_in_bounds"), self.items)
 
     def get_n_step(

@@ -10,6 +10,7 @@ from jax import Array
 from jaxrl.core.errors import JaxrlError
 from jaxrl.core.mdp import ROUNDING
 from jaxrl.core.trees import is_traced
+from jaxrl.core.types import Scalar
 
 
 def lookup(table: Array, *index: Array | int) -> Array:
@@ -26,13 +27,13 @@ def _flat(table: Array, index: tuple[Array | int, ...]) -> Any:
 
 
 def update_table(
-    table: Array, cells: tuple[Array, ...], targets: Array, rate: Any, where: Array | None = None
+    table: Array, cells: tuple[Array, ...], targets: Array, rate: Scalar, where: Array | None = None
 ) -> tuple[Array, Array]:
     """Return `table` with each cell moved a fraction `rate` towards its target, and the errors.
 
     `cells` has an index array for each axis of the table. Those, `targets` and `where` are all
     [num_envs]. A cell that several environments name moves once, towards their mean target, so
-    the step size does not grow with their number, and no device's order of writing matters.
+    the learning rate does not grow with their number, and the order of writing does not matter.
 
     >>> update_table(jnp.zeros(2), (jnp.array([1, 1]),), jnp.array([2.0, 6.0]), 0.5)[0].tolist()
     [0.0, 2.0]

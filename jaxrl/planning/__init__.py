@@ -5,7 +5,7 @@ changing long before they are right. Under `jit` and `vmap` they run as a callba
 """
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -13,8 +13,10 @@ import numpy as np
 from jax import Array
 
 from jaxrl.core import trees, values
+from jaxrl.core.environment import Environment
 from jaxrl.core.errors import JaxrlError
 from jaxrl.core.mdp import MDP
+from jaxrl.core.types import PyTree, Scalar
 from jaxrl.ops import action_probabilities
 
 
@@ -30,7 +32,7 @@ class Solution(NamedTuple):
 
 
 def policy_evaluation(
-    mdp: Any, policy: Any = None, *, gamma: Any, greedy: bool | None = None
+    mdp: MDP | Environment, policy: PyTree = None, *, gamma: Scalar, greedy: bool | None = None
 ) -> Solution:
     """Return the values v and q of a policy.
 
@@ -48,7 +50,9 @@ def policy_evaluation(
     return _on_host(solvers.policy_evaluation, mdp, gamma, table)
 
 
-def policy_iteration(mdp: Any, gamma: Any, *, max_iterations: int = 100_000) -> Solution:
+def policy_iteration(
+    mdp: MDP | Environment, gamma: Scalar, *, max_iterations: int = 100_000
+) -> Solution:
     """Return the optimal values and an optimal policy, by evaluating and improving in turn."""
     from jaxrl.planning import solvers
 
@@ -56,7 +60,9 @@ def policy_iteration(mdp: Any, gamma: Any, *, max_iterations: int = 100_000) -> 
     return _on_host(lambda model, g: solvers.policy_iteration(model, g, limit), mdp, gamma)
 
 
-def value_iteration(mdp: Any, gamma: Any, *, max_iterations: int | None = None) -> Solution:
+def value_iteration(
+    mdp: MDP | Environment, gamma: Scalar, *, max_iterations: int | None = None
+) -> Solution:
     """Return the optimal values and an optimal policy, by sweeps of the Bellman backup.
 
     With `max_iterations`, the values after that many sweeps are returned if they are still
@@ -68,7 +74,7 @@ def value_iteration(mdp: Any, gamma: Any, *, max_iterations: int | None = None) 
     return _on_host(lambda model, g: solvers.value_iteration(model, g, limit), mdp, gamma)
 
 
-def table_of(task: Any) -> MDP:
+def table_of(task: MDP | Environment) -> MDP:
     """Return an MDP as it is, or the MDP of an environment that has one."""
     mdp = getattr(task, "mdp", task)
     if isinstance(task, str):
@@ -81,7 +87,9 @@ def table_of(task: Any) -> MDP:
     return mdp
 
 
-def _on_host(solver: Callable[..., Any], task: Any, gamma: Any, *tables: Array) -> Solution:
+def _on_host(
+    solver: Callable[..., PyTree], task: MDP | Environment, gamma: Scalar, *tables: Array
+) -> Solution:
     from jaxrl.planning.model import Model
 
     mdp, gamma = table_of(task), values.real("gamma", gamma, 0, 1)
@@ -93,7 +101,7 @@ def _on_host(solver: Callable[..., Any], task: Any, gamma: Any, *tables: Array) 
     layout = (column, "f4"), (table, "f4"), (column, "i4"), (table, "?"), ((), "?"), ((), "i4")
     shapes = Solution(*(jax.ShapeDtypeStruct(shape, dtype) for shape, dtype in layout))  # type: ignore[arg-type]
 
-    def solve(*arguments: Any) -> Solution:
+    def solve(*arguments: PyTree) -> Solution:
         mdp, gamma, *tables = jax.tree.map(np.asarray, arguments)
         found = solver(Model(mdp), values.real("gamma", gamma, 0, 1), *tables)
         return jax.tree.map(lambda x, like: np.asarray(x, like.dtype), Solution(*found), shapes)

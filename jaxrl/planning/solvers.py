@@ -1,9 +1,8 @@
 """Policy evaluation, policy iteration and value iteration."""
 
-from typing import Any
-
 import numpy as np
 
+from jaxrl.core.types import PyTree
 from jaxrl.planning.model import ALMOST_ONE, Model
 
 _ROUNDING = 1e-12  # Relative differences below this are noise.
@@ -11,7 +10,7 @@ _TINY = 1e-280  # So are absolute ones below this, where float64 starts to run o
 _DRIFT_WINDOW = 16
 
 
-def policy_evaluation(model: Model, gamma: float, probabilities: np.ndarray) -> tuple[Any, ...]:
+def policy_evaluation(model: Model, gamma: float, probabilities: np.ndarray) -> tuple[PyTree, ...]:
     policy = probabilities.T.astype(np.float64)
     values = model.evaluate(policy / policy.sum(0), gamma)
     q_values = model.backup(values, gamma)
@@ -20,7 +19,7 @@ def policy_evaluation(model: Model, gamma: float, probabilities: np.ndarray) -> 
 
 def policy_iteration(
     model: Model, gamma: float, limit: int, actions: np.ndarray | None = None
-) -> tuple[Any, ...]:
+) -> tuple[PyTree, ...]:
     # At γ = 1, ties hide the difference between finishing and putting it off for ever, and one
     # infinite value hides every improvement. So policies are compared just below 1.
     judge, near = model.centred(gamma), min(gamma, ALMOST_ONE)
@@ -40,7 +39,7 @@ def policy_iteration(
     return values, q_values, actions, best, stable and finite, len(tried)
 
 
-def value_iteration(model: Model, gamma: float, limit: int | None) -> tuple[Any, ...]:
+def value_iteration(model: Model, gamma: float, limit: int | None) -> tuple[PyTree, ...]:
     swept = model if limit else model.centred(gamma)
     values, mark, drift = np.zeros((3, model.num_states))
     # News crosses any MDP in as many sweeps as it has states. Solving then beats sweeping on.

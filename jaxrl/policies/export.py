@@ -1,8 +1,5 @@
 """A greedy policy as an ONNX model, with its normaliser and its action scaling inside."""
 
-import os
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 
@@ -11,13 +8,13 @@ from jaxrl.core.errors import JaxrlError, brief, missing_extra
 from jaxrl.core.files import write_atomically
 from jaxrl.core.spaces import Masked, split_mask
 from jaxrl.core.tracing import usual_rules
-from jaxrl.core.types import PyTree
+from jaxrl.core.types import FilePath, PyTree
 
 SIGNATURE = b"\x12\x05jaxrl"  # The name of the producer, which is a model's second field.
 
 
 @usual_rules()
-def write(policy: PyTree, path: str | os.PathLike[str]) -> None:
+def write(policy: PyTree, path: FilePath) -> None:
     """Write a model from `obs`, or each of its parts, to `action`, for a batch of any size.
 
     A masked task's model also takes `action_mask`. A recurrent one takes `memory`, which is zeros
@@ -39,7 +36,7 @@ def write(policy: PyTree, path: str | os.PathLike[str]) -> None:
         n: x for n, x in ((masks.PART, mask), ("memory", policy.blank_memory())) if x is not None
     }
 
-    def greedy(*arrays: Any) -> Any:
+    def greedy(*arrays: PyTree) -> PyTree:
         inputs = dict(zip(examples, arrays, strict=True))
         obs = jax.tree.unflatten(structure, arrays[: len(names)])
         if mask is not None:

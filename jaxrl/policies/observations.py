@@ -1,7 +1,5 @@
 """Checking the observations that people hand to a policy."""
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -10,9 +8,10 @@ from jaxrl.core.errors import JaxrlError
 from jaxrl.core.masks import find_mask, standard_mask
 from jaxrl.core.spaces import Box, Composite, Discrete, Masked, Spec, map_parts
 from jaxrl.core.trees import is_traced
+from jaxrl.core.types import Observation
 
 
-def checked(spec: Spec, obs: Any) -> tuple[Any, tuple[int, ...]]:
+def checked(spec: Spec, obs: Observation) -> tuple[Observation, tuple[int, ...]]:
     """Return observations in the form that training saw, and their batch shape."""
     space, mask, batches = spec.observation_space, None, set()
     if isinstance(obs, Masked) or (spec.masked and isinstance(space, Composite)):
@@ -20,7 +19,7 @@ def checked(spec: Spec, obs: Any) -> tuple[Any, tuple[int, ...]]:
     if spec.masked and mask is None:
         raise JaxrlError("This task masks actions. Pass jaxrl.Masked(obs, allowed_actions).")
 
-    def part(space: Box | Discrete, x: Any) -> Any:
+    def part(space: Box | Discrete, x: Observation) -> Observation:
         x = _checked_part(space, x)
         batches.add(x.shape[: x.ndim - len(space.shape)])
         return x
@@ -38,7 +37,7 @@ def checked(spec: Spec, obs: Any) -> tuple[Any, tuple[int, ...]]:
     return obs, batch
 
 
-def _checked_part(space: Box | Discrete, x: Any) -> Any:
+def _checked_part(space: Box | Discrete, x: Observation) -> Observation:
     try:
         x = x if isinstance(x, jax.Array) else np.asarray(x)
     except (ValueError, jax.errors.TracerArrayConversionError):
@@ -62,7 +61,7 @@ def _checked_part(space: Box | Discrete, x: Any) -> Any:
     )
 
 
-def _cast(x: Any, dtype: np.dtype) -> Any:
+def _cast(x: Observation, dtype: np.dtype) -> Observation:
     """Return an array as the policy was trained on it, unless more than rounding would be lost."""
     is_float = jnp.issubdtype(x.dtype, jnp.floating)
     if not (is_float or jnp.issubdtype(x.dtype, jnp.integer) or x.dtype == bool):

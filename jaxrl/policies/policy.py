@@ -1,8 +1,6 @@
 """The interface of a trained agent."""
 
 import math
-import os
-from typing import Any
 
 import flax.errors
 import jax
@@ -16,6 +14,7 @@ from jaxrl.core.errors import JaxrlError
 from jaxrl.core.files import local_path
 from jaxrl.core.spaces import Box, Discrete, MultiDiscrete, Space, Spec, batch_shape, split_mask
 from jaxrl.core.tracing import usual_rules
+from jaxrl.core.types import FilePath, Memory, Observation, PyTree
 from jaxrl.networks import Network
 from jaxrl.policies import observations, storage
 
@@ -56,11 +55,11 @@ class Policy(struct.PyTreeNode):
                 "These are many agents. Take one, as in result.policy(0), or use jax.vmap."
             )
 
-    def distribution(self, obs: Any) -> Any:
+    def distribution(self, obs: Observation) -> PyTree:
         """Return the distribution over actions. Continuous ones are in units of [-1, 1]."""
         raise NotImplementedError
 
-    def state_value(self, obs: Any) -> Array:
+    def state_value(self, obs: Observation) -> Array:
         """Return what `value` does, for observations that need no checking."""
         raise NotImplementedError
 
@@ -74,15 +73,15 @@ class Policy(struct.PyTreeNode):
         """Return the memory that an episode starts with, or None if the policy has none."""
         return None
 
-    def with_memory(self, memory: Any, obs: Any) -> Any:
+    def with_memory(self, memory: Memory, obs: Observation) -> Observation:
         """Return what `distribution` and `state_value` take."""
         return obs
 
-    def observe(self, memory: Any, obs: Any) -> tuple[Any, Any]:
+    def observe(self, memory: Memory, obs: Observation) -> tuple[PyTree, Memory]:
         """Return the distribution over actions, and the next memory."""
         return self.distribution(obs), memory
 
-    def act(self, obs: Any, key: Array | None = None) -> Array:
+    def act(self, obs: Observation, key: Array | None = None) -> Array:
         """Return the greedy action or, given a key, a sampled one, in the environment's units."""
         action, memory = self._stepped(None, obs, key)
         if memory is not None:
@@ -92,28 +91,30 @@ class Policy(struct.PyTreeNode):
             )
         return action
 
-    def step(self, memory: Any, obs: Any, key: Array | None = None) -> tuple[Array, Any]:
+    def step(
+        self, memory: Memory, obs: Observation, key: Array | None = None
+    ) -> tuple[Array, Memory]:
         """Return an action and the next memory. `memory` is None at the start of an episode."""
         if type(self).observe is Policy.observe:
             return self.act(obs, key), memory  # A user's subclass may have its own `act`.
         return self._stepped(memory, obs, key)
 
-    def value(self, obs: Any, memory: Any = None) -> Array:
+    def value(self, obs: Observation, memory: Memory = None) -> Array:
         """Return the estimated discounted return from `obs`, in the environment's units."""
         return _value(self, *self._checked(memory, obs))
 
     @usual_rules()
-    def probabilities(self, obs: Any, memory: Any = None) -> Array:
+    def probabilities(self, obs: Observation, memory: Memory = None) -> Array:
         """Return the chance of each discrete action when sampling, as [..., actions]."""
         if isinstance(self.spec.action_space, Box):
             raise JaxrlError("This policy's actions are continuous, so they have no probabilities.")
         return self.observe(*self._checked(memory, obs))[0].probabilities
 
-    def save(self, path: str | os.PathLike[str]) -> None:
+    def save(self, path: FilePath) -> None:
         """Write the policy as one file, which `load_policy` reads."""
         storage.write(path, self)
 
-    def export(self, path: str | os.PathLike[str]) -> None:
+    def export(self, path: FilePath) -> None:
         """Write the greedy policy as an ONNX model, which runs without JAX."""
         from jaxrl.policies.export import write
 
@@ -128,12 +129,12 @@ class Policy(struct.PyTreeNode):
             return space.from_index(sample)
         return sample
 
-    def _stepped(self, memory: Any, obs: Any, key: Array | None) -> tuple[Array, Any]:
+    def _stepped(self, memory: Memory, obs: Observation, key: Array | None) -> tuple[Array, Memory]:
         if key is not None:
             values.key(key)
         return _step(self, *self._checked(memory, obs), key)
 
-    def _checked(self, memory: Any, obs: Any) -> tuple[Any, Any]:
+    def _checked(self, memory: Memory, obs: Observation) -> tuple[Memory, Observation]:
         self.check_single()
         obs, batch = observations.checked(self.spec, obs)
         if memory is not None:
@@ -147,7 +148,9 @@ class Policy(struct.PyTreeNode):
 
 @jax.jit
 @usual_rules()
-def _step(policy: Policy, memory: Any, obs: Any, key: Array | None) -> tuple[Array, Any]:
+def _step(
+    policy: Policy, memory: Memory, obs: Observation, key: Array | None
+) -> tuple[Array, Memory]:
     distribution, memory = policy.observe(memory, obs)
     if key is None:
         return policy.to_action(distribution.mode()), memory
@@ -158,11 +161,11 @@ def _step(policy: Policy, memory: Any, obs: Any, key: Array | None) -> tuple[Arr
 
 @jax.jit
 @usual_rules()
-def _value(policy: Policy, memory: Any, obs: Any) -> Array:
+def _value(policy: Policy, memory: Memory, obs: Observation) -> Array:
     return policy.state_value(policy.with_memory(memory, obs))
 
 
-def load_policy(path: str | os.PathLike[str], network: Any = None) -> Policy:
+def load_policy(path: FilePath, network: object = None) -> Policy:
     """Return the policy that `Policy.save` wrote. Loading runs no code from the file.
 
     A policy that was trained with your own `network` needs it again.

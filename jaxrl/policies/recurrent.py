@@ -5,7 +5,9 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
+from jaxrl import ops
 from jaxrl.core.spaces import batch_shape, split_mask
+from jaxrl.core.types import Observation
 from jaxrl.policies.neural import ActorPolicy
 from jaxrl.policies.storage import storable
 
@@ -16,7 +18,7 @@ class RecurrentInput(NamedTuple):
     They may also be whole sequences, flattened time first, with only the first step's memory.
     """
 
-    obs: Any
+    obs: Observation
     memory: Array  # [..., the actor's and then the critic's]
     starts: Array  # Whether each observation is the first of its episode.
 
@@ -28,12 +30,12 @@ class RecurrentPolicy(ActorPolicy):
     def blank_memory(self, *batch: int) -> Array:
         return jnp.zeros((*batch, 2 * self.actor.hidden_sizes[-1]), jnp.float32)
 
-    def with_memory(self, memory: Array | None, obs: Any) -> RecurrentInput:
+    def with_memory(self, memory: Array | None, obs: Observation) -> RecurrentInput:
         batch = batch_shape(self.spec.observation_space, split_mask(obs)[0])
         memory = self.blank_memory(*batch) if memory is None else memory
         return RecurrentInput(obs, memory, jnp.zeros(batch, bool))
 
-    def observe(self, memory: Array | None, obs: Any) -> tuple[Any, Array]:
+    def observe(self, memory: Array | None, obs: Observation) -> tuple[Any, Array]:
         inputs = self.with_memory(memory, obs)
         (outputs, actors), (_, critics) = self._run("actor", inputs), self._run("critic", inputs)
         distribution = self.distribution_of(outputs, split_mask(obs)[1])
@@ -42,7 +44,7 @@ class RecurrentPolicy(ActorPolicy):
     def outputs(self, name: str, obs: RecurrentInput) -> Array:
         return self._run(name, obs)[0]
 
-    def distribution(self, obs: RecurrentInput) -> Any:
+    def distribution(self, obs: RecurrentInput) -> ops.ActorDistribution:
         return self.distribution_of(self.outputs("actor", obs), split_mask(obs.obs)[1])
 
     def _run(self, name: str, inputs: RecurrentInput) -> tuple[Array, Array]:

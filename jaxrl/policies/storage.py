@@ -5,7 +5,6 @@ Only classes marked `storable` are ever built from a file, so loading one runs n
 
 import dataclasses
 import json
-import os
 import zlib
 from typing import Any, NamedTuple, TypeVar
 
@@ -20,6 +19,7 @@ from jaxrl.core import trees
 from jaxrl.core.errors import Damaged, JaxrlError
 from jaxrl.core.files import check_format, local_path, write_atomically
 from jaxrl.core.spaces import Box, Composite, Discrete, MultiDiscrete, Spec
+from jaxrl.core.types import FilePath, PyTree
 from jaxrl.core.values import own_fields
 from jaxrl.networks import Network, images
 from jaxrl.networks.torsos import MissingTorso, with_torso, without_torso
@@ -49,7 +49,7 @@ def storable(cls: T) -> T:
     return cls
 
 
-def write(path: str | os.PathLike[str], tree: Any) -> None:
+def write(path: FilePath, tree: PyTree) -> None:
     """Write a tree of storable dataclasses, dicts, sequences, plain values and arrays."""
     arrays: dict[str, np.ndarray] = {}
     encoded = _encode(tree, "", arrays)
@@ -57,25 +57,25 @@ def write(path: str | os.PathLike[str], tree: Any) -> None:
     write_atomically(path, safetensors.numpy.save(arrays, {"jaxrl": json.dumps(header)}))
 
 
-def to_bytes(tree: Any) -> bytes:
+def to_bytes(tree: PyTree) -> bytes:
     """Return what `write` takes as bytes, to be sent elsewhere or kept inside another file."""
     arrays: dict[str, np.ndarray] = {}
     header = np.frombuffer(json.dumps(_encode(tree, "", arrays)).encode(), np.uint8)
     return safetensors.numpy.save(arrays | {"tree": header, "format": np.array(FORMAT)})
 
 
-def from_bytes(data: bytes, network: Any = None) -> Any:
+def from_bytes(data: bytes, network: object = None) -> PyTree:
     arrays = safetensors.numpy.load(data)
     reader = _Reader(arrays, network, int(arrays.get("format", 1)))
     return reader.decode(json.loads(arrays["tree"].tobytes()))
 
 
-def check_storable(shapes: Any) -> None:
+def check_storable(shapes: PyTree) -> None:
     """Raise now if a tree of this structure could not be written later."""
     _encode(jax.tree.map(lambda _: 0, shapes), "", {})
 
 
-def read(path: str | os.PathLike[str], network: Any = None) -> Any:
+def read(path: FilePath, network: object = None) -> PyTree:
     """Return the tree that `write` stored, with NumPy arrays, and `network` where a user's was."""
     if not (path := local_path(path)).is_file():
         raise Damaged(f"There is no file {path}.")
@@ -93,7 +93,7 @@ def read(path: str | os.PathLike[str], network: Any = None) -> Any:
         raise JaxrlError(f"Cannot read {path}: {error}") from error
 
 
-def _checksum(tree: Any, arrays: dict[str, np.ndarray]) -> int:
+def _checksum(tree: PyTree, arrays: dict[str, np.ndarray]) -> int:
     layout = [tree, [(name, str(x.dtype), x.shape) for name, x in sorted(arrays.items())]]
     checksum = zlib.crc32(json.dumps(layout).encode())
     for name in sorted(arrays):
@@ -101,14 +101,15 @@ def _checksum(tree: Any, arrays: dict[str, np.ndarray]) -> int:
     return checksum
 
 
-def _encode(node: Any, path: str, arrays: dict[str, np.ndarray]) -> Any:
-    def children(items: Any) -> dict[str, Any]:
+def _encode(node: PyTree, path: str, arrays: dict[str, np.ndarray]) -> PyTree:
+    def children(items: PyTree) -> dict[str, Any]:
         return {name: _encode(child, f"{path}/{name}", arrays) for name, child in items}
 
     if node is None or isinstance(node, bool | int | float | str):
         return node
     if isinstance(node, np.ndarray | np.generic | jax.Array):
-        path += f"#{len(arrays)}" * (path in arrays)  # A dict's key may itself hold a slash.
+        if path in arrays:  # A dict's key may itself hold a slash.
+            path += f"#{len(arrays)}"
         if isinstance(node, jax.Array) and trees.is_key(node):
             data = _encode(jax.random.key_data(node), path, arrays)
             return {"key": data, "impl": str(jax.random.key_impl(node))}
@@ -138,10 +139,10 @@ def _encode(node: Any, path: str, arrays: dict[str, np.ndarray]) -> Any:
 
 class _Reader(NamedTuple):
     arrays: dict[str, np.ndarray]
-    network: Any
+    network: object
     format: int
 
-    def decode(self, node: Any) -> Any:
+    def decode(self, node: PyTree) -> PyTree:
         match node:
             case {"array": path, "dtype": dtype}:
                 return self.arrays[path].view(jnp.dtype(dtype))[..., 0]
@@ -170,13 +171,12 @@ class _Reader(NamedTuple):
         return node
 
 
-def _from_format_1(part: Any) -> Any:
+def _from_format_1(part: Any) -> PyTree:
     """Return a part of a policy that gives today the outputs that it gave then."""
     if isinstance(part, Network):
         return part.clone(image_layout=images.plainest(part.observation_space, "cropped"))
-    if isinstance(
-        part, Moments
-    ):  # 1e-8 was added to every variance. Below that, now it is doubled.
+    if isinstance(part, Moments):
+        # Format 1 added 1e-8 to each variance. Today a variance below that is doubled instead.
         tiny = np.float32(1e-8)
         return part.replace(
             variance=np.where(part.variance < tiny, (part.variance + tiny) / 2, part.variance)

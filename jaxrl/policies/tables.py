@@ -7,6 +7,7 @@ from jax import Array
 
 from jaxrl.core.errors import JaxrlError
 from jaxrl.core.spaces import Discrete, Spec, split_mask
+from jaxrl.core.types import Observation, Scalar
 from jaxrl.ops import Categorical, EpsilonGreedy, action_probabilities, lookup, mask_out
 from jaxrl.policies.policy import Policy
 from jaxrl.policies.storage import storable
@@ -28,28 +29,28 @@ class QTablePolicy(Policy):
     """Greedy in a table of action values. Given a key it is ε-greedy, or a softmax."""
 
     q_values: Array  # [states, actions]
-    epsilon: Any
+    epsilon: Scalar
     temperature: Any = None  # If set, sampling is a softmax of Q / temperature.
 
     @property
     def is_stacked(self) -> bool:
         return self.q_values.ndim > 2
 
-    def row(self, obs: Any) -> Array:
+    def row(self, obs: Observation) -> Array:
         """Return the action values at `obs`, with forbidden actions masked out."""
         state, mask = split_mask(obs)
         return mask_out(lookup(self.q_values, state), mask)
 
-    def distribution(self, obs: Any) -> EpsilonGreedy | Categorical:
+    def distribution(self, obs: Observation) -> EpsilonGreedy | Categorical:
         row, (_, mask) = self.row(obs), split_mask(obs)
         if self.temperature is None:
             return EpsilonGreedy(row, self.epsilon, mask)
         return Categorical(mask_out(row / self.temperature, mask))
 
-    def state_value(self, obs: Any) -> Array:
+    def state_value(self, obs: Observation) -> Array:
         return self.row(obs).max(-1)
 
-    def expected_value(self, obs: Any) -> Array:
+    def expected_value(self, obs: Observation) -> Array:
         """Return the mean action value when sampling, where `value` gives the best."""
         return (self.distribution(obs).probabilities * self.row(obs)).sum(-1)
 
@@ -70,17 +71,17 @@ class TablePolicy(Policy):
         return self.values.ndim > 1
 
     @classmethod
-    def create(cls, policy: Any, spec: Spec, value: Any = 0.0) -> Self:
+    def create(cls, policy: Any, spec: Spec, value: Scalar = 0.0) -> Self:
         """Return the table of whatever `action_probabilities` takes."""
         states, actions = table_shape(spec)
         table = action_probabilities(policy, states, actions)
         return cls(spec, table, jnp.full(states, value, jnp.float32))
 
-    def distribution(self, obs: Any) -> Categorical:
+    def distribution(self, obs: Observation) -> Categorical:
         state, mask = split_mask(obs)
         chances = lookup(self.table, state)
         # An action that has no chance still beats one that is forbidden.
         return Categorical(mask_out(jnp.where(chances > 0, jnp.log(chances), -1e20), mask))
 
-    def state_value(self, obs: Any) -> Array:
+    def state_value(self, obs: Observation) -> Array:
         return lookup(self.values, split_mask(obs)[0])

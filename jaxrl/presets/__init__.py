@@ -8,22 +8,23 @@ from typing import Any, NamedTuple
 from jaxrl.algorithms import ALGORITHMS
 from jaxrl.core.errors import JaxrlError, match
 from jaxrl.core.settings import Default
+from jaxrl.core.types import Keywords
 from jaxrl.envs.tasks.maze import Maze
 
 
 class Preset(NamedTuple):
-    algo: Any
+    algo: Any  # Of the class that was named.
     total_steps: int
     eval_greedy: bool = True
 
 
-def presets_of(algorithm: str) -> dict[str, dict[str, Any]]:
+def presets_of(algorithm: str) -> dict[str, Keywords]:
     """Return an algorithm's presets as plain settings, by environment id."""
     file = resources.files(__name__) / f"{match('algorithm', algorithm, ALGORITHMS)}.toml"
     return tomllib.loads(file.read_text("utf-8")) if file.is_file() else {}
 
 
-def preset_settings(algorithm: str, env: Any) -> dict[str, Any]:
+def preset_settings(algorithm: str, env: Any) -> Keywords:
     """Return the preset for an id or an environment as plain settings, or none."""
     settings = presets_of(algorithm).get(getattr(env, "name", env), {})
     if settings:
@@ -36,7 +37,7 @@ def preset_settings(algorithm: str, env: Any) -> dict[str, Any]:
 def _growth(maze: Maze) -> int:
     """Return how many times Silver's maze's budget another needs.
 
-    Values spread from the goal a step at a time, and each step takes a visit to every cell.
+    Values propagate from the goal a step at a time, and each step takes a visit to every cell.
     """
     work, silvers = (m.mdp.num_states * -(m.best_return or 0) for m in (maze, Maze.build()))
     return math.ceil(work / silvers)

@@ -1,7 +1,6 @@
 """One episode of an agent, as a GIF."""
 
 import io
-import os
 from typing import Any
 
 import jax
@@ -10,6 +9,8 @@ import numpy as np
 from jaxrl.core import trees, values
 from jaxrl.core.files import check_suffix, write_atomically
 from jaxrl.core.spaces import split_mask
+from jaxrl.core.types import FilePath
+from jaxrl.policies import Policy
 from jaxrl.report.series import number
 from jaxrl.training.evaluation import Evaluation, play
 
@@ -18,9 +19,9 @@ MAX_FRAMES = 5000
 
 
 def render(
-    policy: Any,
+    policy: Policy | jax.Array,
     env: Any,
-    path: str | os.PathLike[str],
+    path: FilePath,
     key: jax.Array | None = None,
     *,
     greedy: bool | None = None,

@@ -2,11 +2,12 @@
 
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from jaxrl.core import values
+from jaxrl.core.types import PyTree
 
 RESAMPLES = 4000
 MIN_SEEDS = 6  # With fewer, not even the lowest and highest scores make a 95% interval.
@@ -15,18 +16,21 @@ _MAX_SEEDS = 1024
 _CHUNK = 1024  # Rows whose resamples are held at once.
 
 
+Values: TypeAlias = Any  # A float, or an array with one for each row of scores.
+
+
 class Estimate(NamedTuple):
     """A statistic and its confidence interval, whose ends are NaN if there is none.
 
     That is so if the seeds are too few, or if their scores are so alike that it has no width.
     """
 
-    value: Any
-    low: Any
-    high: Any
+    value: Values
+    low: Values
+    high: Values
 
 
-def middle_mean(ordered: np.ndarray) -> Any:
+def middle_mean(ordered: np.ndarray) -> Values:
     cut = ordered.shape[-1] // 4
     return ordered[..., cut : ordered.shape[-1] - cut].mean(-1)
 
@@ -89,7 +93,9 @@ def resampled_iqms(rows: np.ndarray, weights: np.ndarray) -> np.ndarray:
     )
 
 
-def stratified(statistic: Callable[..., Any], tasks: list[Any], confidence: float) -> Estimate:
+def stratified(
+    statistic: Callable[..., PyTree], tasks: list[np.ndarray], confidence: float
+) -> Estimate:
     rng, most = np.random.default_rng(0), max(map(len, tasks))
     share = min(_MAX_SEEDS / most, 1)
     thin = [_thinned(task, max(round(share * len(task)), 1)) for task in tasks]
@@ -104,7 +110,7 @@ def _thinned(ordered: np.ndarray, size: int = _MAX_SEEDS) -> np.ndarray:
     return ordered if n <= size else ordered[..., (2 * np.arange(size) + 1) * n // (2 * size)]
 
 
-def _scaled(draws: np.ndarray, whole: Any, thin: Any, share: float) -> np.ndarray:
+def _scaled(draws: np.ndarray, whole: Values, thin: Values, share: float) -> np.ndarray:
     """Return resamples of a thinned sample, as those of the whole one would have been."""
     if share == 1:
         return draws

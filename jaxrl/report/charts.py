@@ -7,11 +7,13 @@ from typing import Any
 import matplotlib
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.lines import Line2D
 from matplotlib.ticker import EngFormatter
 
 from jaxrl.core.errors import unknown
 from jaxrl.core.values import show
 from jaxrl.report import stats
+from jaxrl.report.bootstrap import Values
 from jaxrl.report.figure import Figure
 from jaxrl.report.series import Series, number
 
@@ -58,7 +60,7 @@ def diagnostics(series: Sequence[Series]) -> Figure:
 
 
 @_style
-def spread(series: Sequence[Series]) -> Figure:
+def final_returns(series: Sequence[Series]) -> Figure:
     """Return each agent's final return as a dot, behind the IQM and its interval."""
     ax, rng = _figure(9.3, 0.9 + 0.3 * len(series)).subplots(), np.random.default_rng(0)
     for row, each in enumerate(series):
@@ -71,7 +73,7 @@ def spread(series: Sequence[Series]) -> Figure:
         ax.plot(value, row, "D", color="white", mec="black", ms=5)
     lost = (np.isnan(each.returns).sum() for each in series)
     labels = [
-        _wrapped(s.label + f" ({n:,} diverged)" * bool(n))
+        _wrapped(f"{s.label} ({n:,} diverged)" if n else s.label)
         for s, n in zip(series, lost, strict=True)
     ]
     ax.set_yticks(range(len(series)), labels)
@@ -97,7 +99,9 @@ def profiles(methods: Mapping[str, Sequence[np.ndarray]], xlabel: str) -> Any:
 
 
 @_style
-def heat_map(scores: np.ndarray, leaders: np.ndarray, axes: Mapping[str, Sequence[Any]]) -> Figure:
+def heat_map(
+    scores: np.ndarray, leaders: np.ndarray, axes: Mapping[str, Sequence[object]]
+) -> Figure:
     """Return a grid of IQMs along two swept names. A frame marks each leader."""
     (y_name, ys), (x_name, xs) = axes.items()
     figure = _figure(min(2.2 + 0.72 * len(xs), 9.5), min(1.1 + 0.42 * len(ys), 8))
@@ -134,7 +138,7 @@ def marginals(points: Sequence[Mapping[str, Any]], ranking: stats.Ranking) -> Fi
             ax.tick_params(which="minor", labelbottom=False)
         ax.vlines(xs, low, high, colours, alpha=0.35)
         ax.scatter(xs, value, 16, colours)
-        ax.set(xlabel=name, ylabel="IQM of final returns" * (place % 3 == 1))
+        ax.set(xlabel=name, ylabel="IQM of final returns" if place % 3 == 1 else "")
     return figure
 
 
@@ -163,7 +167,7 @@ def curve(series: Series, metric: str) -> stats.Estimate:
     return stats.Estimate(*np.where(waiting, np.nan, stats.iqm_interval(values.T)))
 
 
-def _draw_curves(ax: Axes, series: Sequence[Series], metric: str) -> list[Any]:
+def _draw_curves(ax: Axes, series: Sequence[Series], metric: str) -> list[Line2D]:
     ax.xaxis.set_major_formatter(EngFormatter(sep=""))
     pairs = zip(series, _COLOURS, strict=False)
     lines = [_band(ax, each.steps, curve(each, metric), colour) for each, colour in pairs]
@@ -171,14 +175,14 @@ def _draw_curves(ax: Axes, series: Sequence[Series], metric: str) -> list[Any]:
     return lines
 
 
-def _band(ax: Axes, xs: np.ndarray, estimate: stats.Estimate, colour: str) -> Any:
+def _band(ax: Axes, xs: np.ndarray, estimate: stats.Estimate, colour: str) -> Line2D:
     value, low, high = map(_drawable, estimate)
     ax.fill_between(xs, low, high, color=colour, alpha=0.18, lw=0)
     ax.grid(alpha=0.25)
     return ax.plot(xs, value, "o-" if np.isfinite(value).sum() < 3 else "-", color=colour)[0]
 
 
-def _legend(ax: Axes, lines: list[Any], labels: list[str], title: str | None = None) -> None:
+def _legend(ax: Axes, lines: list[Line2D], labels: list[str], title: str | None = None) -> None:
     labels = [_wrapped(label) for label in labels[: len(lines)]]
     ax.legend(lines, labels, title=title, loc="upper left", bbox_to_anchor=(1, 1), alignment="left")
 
@@ -187,7 +191,7 @@ def _figure(width: float, height: float) -> Figure:
     return Figure(figsize=(width, height), dpi=130, layout="constrained")
 
 
-def _drawable(values: Any) -> np.ndarray:
+def _drawable(values: Values) -> np.ndarray:
     return np.where(np.isfinite(values), values, np.nan)
 
 
@@ -195,5 +199,5 @@ def _wrapped(label: str) -> str:
     return textwrap.fill(label, 38, max_lines=3, placeholder="…")
 
 
-def _short(value: Any) -> str:
+def _short(value: object) -> str:
     return f"{value:.4g}" if isinstance(value, float) else show(value)[:24]

@@ -1,11 +1,14 @@
 """The values and arrows of a grid task: what to show, and how it reads as text."""
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from jaxrl.core.environment import Environment
 from jaxrl.core.errors import JaxrlError
 from jaxrl.core.grid import Grid, cell_labels, characters
+from jaxrl.core.types import PyTree
 from jaxrl.ops import action_probabilities
 from jaxrl.planning import policy_evaluation, policy_iteration, table_of
 
@@ -23,7 +26,7 @@ class GridMap(NamedTuple):
     def labelled(self) -> bool:
         return max(len(self.grid), len(self.grid[0])) <= MAX_LABELLED
 
-    def spread(self, per_state: Any, wall: Any) -> np.ndarray:
+    def on_grid(self, per_state: Sequence[object] | np.ndarray, wall: float | str) -> np.ndarray:
         """Return one entry for each state, laid out as [rows, columns]."""
         is_open = characters(self.grid) != "#"
         laid_out = np.full(is_open.shape, wall, object if isinstance(wall, str) else float)
@@ -37,15 +40,15 @@ class GridMap(NamedTuple):
         return ["" if label == "C" else format_value(value) for label, value in pairs]
 
     def value_text(self) -> str:
-        return _aligned(self.spread([label or "C" for label in self.value_labels], "#"))
+        return _aligned(self.on_grid([label or "C" for label in self.value_labels], "#"))
 
     def arrow_text(self) -> str:
         drawn = ["".join(np.array(list("↑→↓←"))[row]) for row in self.arrows]
         marked = zip(cell_labels(self.grid), drawn, strict=True)
-        return _aligned(self.spread([label.strip(".") + arrows for label, arrows in marked], "#"))
+        return _aligned(self.on_grid([label.strip(".") + arrows for label, arrows in marked], "#"))
 
 
-def grid_maps(env: Any, gamma: float | None = None, policy: Any = None) -> list[GridMap]:
+def grid_maps(env: Any, gamma: float | None = None, policy: PyTree = None) -> list[GridMap]:
     """Return the optimum of a grid task and, given a trained policy, that agent's own view."""
     mdp = table_of(env)
     if getattr(env, "grid", None) is None:
@@ -69,7 +72,7 @@ def grid_maps(env: Any, gamma: float | None = None, policy: Any = None) -> list[
     return maps
 
 
-def draw(env: Any, policy: Any = None, *, gamma: float | None = None) -> Any:
+def draw(env: Environment, policy: PyTree = None, *, gamma: float | None = None) -> Any:
     """Return a Matplotlib figure of a grid task's optimal values and actions.
 
     Given a trained `policy`, its values and greedy actions are drawn beside them. `gamma` is 1 by
@@ -80,7 +83,7 @@ def draw(env: Any, policy: Any = None, *, gamma: float | None = None) -> Any:
     return figure(grid_maps(env, gamma, policy))
 
 
-def default_gamma(env: Any) -> float:
+def default_gamma(env: Environment) -> float:
     return 1.0 if table_of(env).terminated.any() else 0.9
 
 

@@ -30,7 +30,7 @@ def figure(maps: list[GridMap], values: bool = True, arrows: bool = True) -> Fig
     for layer, row in zip(layers, axes, strict=True):
         for grid_map, ax in zip(maps, row, strict=True):
             walls = characters(grid_map.grid) == "#"
-            shown = grid_map.spread(grid_map.values, np.nan)
+            shown = grid_map.on_grid(grid_map.values, np.nan)
             shown[characters(grid_map.grid) == "C"] = np.nan
             ax.imshow(walls, cmap=ListedColormap([_NO_VALUE, _WALL]), vmin=0, vmax=1)
             image = ax.imshow(shown, cmap=_COLOURS, norm=scale, interpolation="nearest")

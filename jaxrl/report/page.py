@@ -95,9 +95,8 @@ def _one_run(run: Run) -> Iterator[Block]:
     yield Block("Diagnostics", note, figures=[charts.diagnostics(ranked[:3])])
     yield _diverged(run.series)
     if run.maps:
-        note = (
-            f"Agent {run.mapped_agent:,}, the median{' of the best setting' * (len(ranked) > 1)}."
-        )
+        among = " of the best setting" if len(ranked) > 1 else ""
+        note = f"Agent {run.mapped_agent:,}, the median{among}."
         yield Block("Values and policy", note, figures=[grid_pictures.figure(run.maps)])
     yield Block("To reproduce it", run.command_note, code=run.command)
 
@@ -107,14 +106,14 @@ def _compared(runs: list[Run]) -> Iterator[Block]:
     ranking = stats.rank([each.returns for each in series])
     note = "A sweep enters with its best setting, whose score is biased upward by being chosen."
     swept = any(run.series[1:] for run in runs)
-    yield Block("Ranking", note * swept, ranked_table(series, ranking, _MAX_ROWS))
+    yield Block("Ranking", note if swept else "", ranked_table(series, ranking, _MAX_ROWS))
     yield from _curves_and_returns([series[place] for place in ranking.order])
 
 
 def _curves_and_returns(ranked: list[Series]) -> Iterator[Block]:
     note = "Training episodes, with exploration, so they can lie below the final returns."
     yield Block("Learning curves", note, figures=[charts.curves(ranked, "episode_return")])
-    yield Block("Final returns", figures=[charts.spread(ranked[:_MAX_STRIPS])])
+    yield Block("Final returns", figures=[charts.final_returns(ranked[:_MAX_STRIPS])])
     if len(ranked) > 1:
         leading = {each.label: [each.returns] for each in ranked[: charts.MAX_LINES]}
         yield from _head_to_head(leading, "Final return")
@@ -189,7 +188,9 @@ def _sweep_maps(run: Run) -> Block:
             x.reshape(shape).max(rest) for x in (run.ranking.estimate.value, run.ranking.leaders)
         )
         figures.append(charts.heat_map(*maps, axes={names[i]: axes[names[i]] for i in pair}))  # type: ignore[misc]
-    note = "Leaders are framed." + " A cell is the best over the other names." * (len(axes) > 2)
+    note = "Leaders are framed."
+    if len(axes) > 2:
+        note += " A cell is the best over the other names."
     return Block("The sweep", note, figures=figures)
 
 
@@ -202,5 +203,7 @@ def _diverged(series: list[Series]) -> Block:
     note = (
         f"{len(agents):,} of {len(steps):,} met a NaN or an infinity. Each counts as worse than "
         "any other agent."
-    ) + f" The first {_MAX_ROWS} are listed." * (len(agents) > _MAX_ROWS)
+    )
+    if len(agents) > _MAX_ROWS:
+        note += f" The first {_MAX_ROWS} are listed."
     return Block("Diverged agents", note, Table(["Agent", "Setting", "By step"], rows))

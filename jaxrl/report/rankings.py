@@ -44,7 +44,7 @@ def ranked_table(series: Sequence[Series], ranking: stats.Ranking, most: int) ->
             ]
         )
     header = ["Rank", *named, "IQM", "95% interval", *(name for name in varies if varies[name])]
-    cut = f"The best {most} of {len(series):,} are shown. " * (len(series) > most)
+    cut = f"The best {most} of {len(series):,} are shown. " if len(series) > most else ""
     return Table(header, rows, cut + verdict(series, ranking))
 
 

@@ -5,13 +5,15 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 from PIL import Image, ImageDraw
 
 from jaxrl.core.errors import JaxrlError
 from jaxrl.core.grid import characters
+from jaxrl.core.types import EnvState, Keywords
 from jaxrl.envs.tasks.textbook import WIND
 
-Scene = Callable[[np.ndarray, Any], Image.Image]
+Scene = Callable[[np.ndarray, EnvState], Image.Image]
 
 _INK, _BODY, _ARM, _GROUND = "#33363d", "#0072b2", "#d55e00", "#dfe3e8"
 _CELLS = {"#": _INK, "G": "#009e73", "S": "#cfe5f3", "C": "#8a3b12", "A": "#e69f00", "B": "#cc79a7"}
@@ -79,7 +81,7 @@ def _draw_wind(board: Image.Image, cells: np.ndarray) -> None:
             pen.line(points.ravel().tolist(), "#9aa3ad", 2)
 
 
-def _random_maze(_: np.ndarray, timed: Any) -> Image.Image:
+def _random_maze(_: np.ndarray, timed: EnvState) -> Image.Image:
     state, _ = timed
     cells = np.pad(np.where(state.walls, "#", "."), 1, constant_values="#")
     cells[*state.goal + 1] = "G"
@@ -94,7 +96,7 @@ def _with_discs(board: Image.Image, cells: np.ndarray, discs: list[Any]) -> Imag
     return image
 
 
-def _pixels(obs: np.ndarray, _: Any) -> Image.Image:
+def _pixels(obs: np.ndarray, _: object) -> Image.Image:
     """Bytes in three channels are colours. Otherwise each channel has a colour of its own."""
     planes = obs.reshape(*obs.shape[:2], -1)
     if planes.dtype != np.uint8 or planes.shape[2] != 3:
@@ -120,11 +122,11 @@ class _Sketch:
         self._pen.line([self._pixel(point) for point in points], colour, 2 * width, "curve")
         return self
 
-    def disc(self, centre: Any, colour: str, radius: int) -> "_Sketch":
+    def disc(self, centre: ArrayLike, colour: str, radius: int) -> "_Sketch":
         self._pen.circle(self._pixel(centre), 2 * radius, colour)
         return self
 
-    def rod(self, start: Any, end: Any, colour: str) -> "_Sketch":
+    def rod(self, start: ArrayLike, end: ArrayLike, colour: str) -> "_Sketch":
         return self.line([start, end], colour, 10).disc(end, colour, 5).disc(start, _INK, 5)
 
     def done(self) -> Image.Image:
@@ -135,7 +137,7 @@ class _Sketch:
         return (x - left) * self._scale, (top - y) * self._scale
 
 
-def _cart_pole(params: dict[str, Any], obs: np.ndarray, _: Any) -> Image.Image:
+def _cart_pole(params: Keywords, obs: np.ndarray, _: object) -> Image.Image:
     x, angle, pole = obs[0], obs[2], 2 * float(params["length"])
     edge = float(params["x_threshold"]) + 0.4
     sketch = _Sketch(-edge, edge, -0.5, pole + 0.5).line([(-edge, 0), (edge, 0)], _GROUND, 3)
@@ -143,11 +145,11 @@ def _cart_pole(params: dict[str, Any], obs: np.ndarray, _: Any) -> Image.Image:
     return sketch.rod((x, 0), (x + pole * np.sin(angle), pole * np.cos(angle)), _ARM).done()
 
 
-def _pendulum(params: dict[str, Any], obs: np.ndarray, _: Any) -> Image.Image:
+def _pendulum(params: Keywords, obs: np.ndarray, _: object) -> Image.Image:
     return _Sketch(-1.8, 1.8, -1.25, 1.25).rod((0, 0), (-obs[1], obs[0]), _ARM).done()
 
 
-def _acrobot(params: dict[str, Any], obs: np.ndarray, _: Any) -> Image.Image:
+def _acrobot(params: Keywords, obs: np.ndarray, _: object) -> Image.Image:
     first, second = np.arctan2(obs[[1, 3]], obs[[0, 2]]).cumsum()
     elbow = np.array([np.sin(first), -np.cos(first)])
     tip = elbow + np.array([np.sin(second), -np.cos(second)])
@@ -155,7 +157,7 @@ def _acrobot(params: dict[str, Any], obs: np.ndarray, _: Any) -> Image.Image:
     return sketch.rod((0, 0), elbow, _BODY).rod(elbow, tip, _ARM).done()
 
 
-def _mountain_car(params: dict[str, Any], obs: np.ndarray, _: Any) -> Image.Image:
+def _mountain_car(params: Keywords, obs: np.ndarray, _: object) -> Image.Image:
     def above(x: Any, height: float) -> np.ndarray:
         return np.stack([x, 0.35 * np.sin(3 * x) + height], -1)
 

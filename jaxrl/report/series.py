@@ -1,10 +1,11 @@
 """What pictures and tables are made from."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
+from jaxrl.core.types import Keywords
 from jaxrl.report.stats import MIN_SEEDS, Estimate
 
 
@@ -14,7 +15,7 @@ class Series(NamedTuple):
     label: str
     algorithm: str
     env: str
-    point: dict[str, Any]  # The swept values.
+    point: Keywords  # The swept values.
     seed: int
     returns: np.ndarray  # [seeds]. NaN for an agent that diverged.
     diverged_at: np.ndarray  # [seeds]

@@ -10,7 +10,7 @@ fixed seed, so the same scores always give the same interval.
 
 import math
 from collections.abc import Iterable, Mapping
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -18,7 +18,10 @@ from numpy.typing import ArrayLike
 from jaxrl.core.errors import JaxrlError
 from jaxrl.report import bootstrap
 from jaxrl.report.bootstrap import MIN_SEEDS as MIN_SEEDS
-from jaxrl.report.bootstrap import RESAMPLES, Estimate
+from jaxrl.report.bootstrap import RESAMPLES, Estimate, Values
+
+# With seeds last: an array, nested lists, a dict's values, a data frame's columns, or results.
+Scores: TypeAlias = Any
 
 
 class Ranking(NamedTuple):
@@ -27,7 +30,7 @@ class Ranking(NamedTuple):
     leaders: np.ndarray  # Whether each may be the best, as far as these seeds can tell.
 
 
-def iqm(scores: Any) -> Any:
+def iqm(scores: Scores) -> Values:
     """Return the interquartile mean: the mean without the lowest and highest quarters of seeds.
 
     >>> float(iqm([0, 1, 2, 3, 4, 5, 6, 1000]))
@@ -36,7 +39,7 @@ def iqm(scores: Any) -> Any:
     return bootstrap.middle_mean(_ordered(scores))
 
 
-def iqm_interval(scores: Any, confidence: float = 0.95) -> Estimate:
+def iqm_interval(scores: Scores, confidence: float = 0.95) -> Estimate:
     """Return the IQM with its interval, for each row of seeds."""
     ordered = _ordered(scores)
     rows = ordered.reshape(-1, ordered.shape[-1])
@@ -50,7 +53,7 @@ def iqm_interval(scores: Any, confidence: float = 0.95) -> Estimate:
     return bootstrap.honest(Estimate(iqm(ordered), low, high))
 
 
-def aggregate_iqm(tasks: Any, confidence: float = 0.95) -> Estimate:
+def aggregate_iqm(tasks: Scores, confidence: float = 0.95) -> Estimate:
     """Return the IQM of normalised scores over tasks, each of which counts equally.
 
     Seeds are resampled within each task, and their number may differ from task to task. So
@@ -68,7 +71,7 @@ def aggregate_iqm(tasks: Any, confidence: float = 0.95) -> Estimate:
     return bootstrap.honest(bootstrap.stratified(pooled, _tasks(tasks), confidence))
 
 
-def probability_of_improvement(x: Any, y: Any, confidence: float = 0.95) -> Estimate:
+def probability_of_improvement(x: Scores, y: Scores, confidence: float = 0.95) -> Estimate:
     """Return the chance that an agent of `x` beats one of `y`, with a tie as half a win.
 
     Given a row of seeds for each task, it is the mean chance over tasks.
@@ -102,7 +105,9 @@ def probability_of_improvement(x: Any, y: Any, confidence: float = 0.95) -> Esti
     return bootstrap.honest(Estimate(value, low, high))
 
 
-def performance_profile(scores: Any, thresholds: ArrayLike, confidence: float = 0.95) -> Estimate:
+def performance_profile(
+    scores: Scores, thresholds: ArrayLike, confidence: float = 0.95
+) -> Estimate:
     """Return the share of agents that score above each threshold, averaged over any tasks.
 
     >>> performance_profile([1, 2, 3, 4], [0, 2, 4]).value.tolist()
@@ -127,7 +132,7 @@ def performance_profile(scores: Any, thresholds: ArrayLike, confidence: float = 
     return Estimate(share, np.minimum(low, share), np.maximum(high, share))
 
 
-def rank(settings: Any, confidence: float = 0.95) -> Ranking:
+def rank(settings: Scores, confidence: float = 0.95) -> Ranking:
     """Return settings ranked by IQM, given a row of seeds for each.
 
     One leaves the leaders if the top one beats it by a one-sided test, with the error rate shared
@@ -154,7 +159,7 @@ def rank(settings: Any, confidence: float = 0.95) -> Ranking:
     return Ranking(order, bootstrap.honest(Estimate(value, *ends)), leaders)
 
 
-def _ordered(scores: Any) -> np.ndarray:
+def _ordered(scores: Scores) -> np.ndarray:
     try:
         scores = np.asarray(_unpacked(scores), float)
     except (TypeError, ValueError):
@@ -164,23 +169,24 @@ def _ordered(scores: Any) -> np.ndarray:
     return np.sort(np.where(np.isnan(scores), -np.inf, scores))
 
 
-def _unpacked(scores: Any) -> Any:
+def _unpacked(scores: Scores) -> Scores:
     """Return scores as an array or as nested lists. A table's columns count as a dict's values."""
     scores = getattr(scores, "returns", scores)  # Of a result.
     if isinstance(scores, Mapping) or hasattr(scores, "columns"):
-        scores = [scores[name] for name in getattr(scores, "columns", scores)]
+        names = scores if isinstance(scores, Mapping) else scores.columns
+        scores = [scores[name] for name in names]
     if hasattr(scores, "__array__") and np.asarray(scores).dtype != object:
         return np.asarray(scores)
     is_container = isinstance(scores, Iterable) and not isinstance(scores, str)
     return [x if isinstance(x, float) else _unpacked(x) for x in scores] if is_container else scores
 
 
-def _is_by_task(scores: Any) -> bool:
+def _is_by_task(scores: Scores) -> bool:
     is_named = isinstance(scores, Mapping) or hasattr(scores, "columns")
     return is_named and all(np.ndim(scores[name]) for name in scores)
 
 
-def _tasks(scores: Any) -> list[np.ndarray]:
+def _tasks(scores: Scores) -> list[np.ndarray]:
     scores = _unpacked(scores)
     nested = (isinstance(scores, list) or np.ndim(scores)) and len(scores) and np.ndim(scores[0])
     rows = [_ordered(row) for row in (scores if nested else [scores])]

@@ -3,20 +3,19 @@
 import csv
 import io
 import itertools
-import os
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 import numpy as np
 
 from jaxrl.core.files import write_atomically
+from jaxrl.core.types import FilePath
 from jaxrl.core.values import show
 from jaxrl.report.series import Series
 
 SIGNATURE = b"run,algorithm,env,agent,"
 
 
-def write(path: str | os.PathLike[str], runs: Mapping[str, Sequence[Series]]) -> None:
+def write(path: FilePath, runs: Mapping[str, Sequence[Series]]) -> None:
     """Write the agents of some named runs. A cell that has no value is empty."""
     swept = list({name: None for run in runs.values() for name in run[0].point})
     text = io.StringIO()
@@ -39,7 +38,7 @@ def write(path: str | os.PathLike[str], runs: Mapping[str, Sequence[Series]]) ->
     write_atomically(path, text.getvalue().encode())
 
 
-def _cell(value: Any) -> str:
+def _cell(value: object) -> str:
     """A spreadsheet runs text that starts like a formula, unless an apostrophe leads it."""
     risky = isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@"))
-    return "'" * risky + show(value)
+    return f"'{value}" if risky else show(value)

@@ -15,6 +15,7 @@ from jaxrl.core.errors import JaxrlError
 from jaxrl.core.protocols import Algorithm
 from jaxrl.core.types import Keywords
 from jaxrl.execution.programs import AgentConfig, Scored
+from jaxrl.policies import Policy
 from jaxrl.policies.stack import Stack
 from jaxrl.runs import sweep
 from jaxrl.runs.sweep import Sweep
@@ -33,7 +34,7 @@ class Group:
     """The settings of a sweep that differ only in floats. Their agents come setting by setting."""
 
     loop: Loop
-    settings: np.ndarray  # Places among the sweep's points.
+    settings: np.ndarray  # Indices into the sweep's points.
     configs: AgentConfig
     solved_returns: set[float | None]  # At the extremes of the floats.
 
@@ -57,7 +58,7 @@ def split(
     algo: Algorithm,
     env: Environment,
     total_steps: int,
-    initial_policy: Any,
+    initial_policy: Policy | None,
     seed: int,
     num_seeds: int,
 ) -> list[Group]:
@@ -109,7 +110,11 @@ def split(
 
 
 def _starts(
-    policy: Any, algo: Any, env: Environment, total_steps: int, shape: tuple[int, ...]
+    policy: Policy | None,
+    algo: Algorithm,
+    env: Environment,
+    total_steps: int,
+    shape: tuple[int, ...],
 ) -> tuple[Any, np.ndarray | None]:
     """Return stacked policies in one row, and each agent's place there, as [settings, seeds]."""
     if policy is None:
@@ -135,6 +140,7 @@ def _check_starts(loop: Loop, columns: dict[str, list[float]], starts: np.ndarra
     """Check initial policies against the first and last tasks. Others are checked as they run."""
     for setting in (0, -1):
         env = points.loop_at(loop, {name: column[setting] for name, column in columns.items()}).env
+        assert loop.initial_policy is not None
         spec = loop.initial_policy.spec
         checks.check_fits(
             "initial_policy", spec if starts is None else trees.take(spec, starts[setting]), env
@@ -147,9 +153,7 @@ def result_of(scored: Scored) -> GroupResult:
     return {"returns": returns, "diverged_at": trained.diverged_at, **learned}
 
 
-def merge(
-    groups: list[Group], results: list[GroupResult], shape: tuple[int, ...]
-) -> dict[str, Any]:
+def merge(groups: list[Group], results: list[GroupResult], shape: tuple[int, ...]) -> Keywords:
     """Return the fields of a `Result`. Curves with fewer points than others end in NaNs."""
     schedules = [group.loop.schedule for group in groups]
     longest = max(len(schedule.point_ends) for schedule in schedules)
@@ -185,12 +189,12 @@ def merge(
     }
 
 
-def _may_derive_floats(algo: Any) -> bool:
+def _may_derive_floats(algo: Algorithm) -> bool:
     """No `prepare` of jaxrl's own reads a float."""
     return hasattr(algo, "prepare") and not algo.prepare.__module__.startswith("jaxrl.")
 
 
-def _can_be_traced(name: str, algo: Any, env: Environment, total_steps: int) -> bool:
+def _can_be_traced(name: str, algo: Algorithm, env: Environment, total_steps: int) -> bool:
     """Return whether a name is a float that the compiled program takes as an input."""
     if name == "total_steps" or not sweep.is_float(sweep.sweepable(algo, env, total_steps)[name]):
         return False
@@ -200,7 +204,7 @@ def _can_be_traced(name: str, algo: Any, env: Environment, total_steps: int) -> 
     if not name.startswith("env.") and not _may_derive_floats(algo):
         return True
 
-    def at(value: Any) -> Any:
+    def at(value: object) -> Any:
         own_algo, own_env = points.at_point(algo, env, {name: value})
         return prepared(own_algo, own_env, total_steps) if _may_derive_floats(algo) else own_env
 

@@ -27,6 +27,7 @@ from jaxrl.core.fingerprints import (
 )
 from jaxrl.core.protocols import Algorithm
 from jaxrl.core.settings import Default, Settings
+from jaxrl.core.types import Keywords, PyTree
 from jaxrl.execution import programs
 from jaxrl.networks import images
 from jaxrl.runs.groups import Group
@@ -34,7 +35,7 @@ from jaxrl.runs.versions import versions
 from jaxrl.training import points
 
 FORMAT = 3
-Record = dict[str, Any]
+Record = Keywords
 PROVENANCE = "format", "versions", "earlier_versions", "defaults", "schedules", "code"
 # These change the numbers that a seed gives.
 _JAX_SETTINGS = "jax_enable_x64", "jax_default_prng_impl", "jax_threefry_partitionable"
@@ -77,7 +78,7 @@ def data_digests(groups: Sequence[Group]) -> dict[str, str]:
 
 
 def provenance(
-    algo: Any,
+    algo: Algorithm,
     env: Environment,
     groups: Sequence[Group],
     defaults: list[str],
@@ -89,7 +90,7 @@ def provenance(
         versions(env.name),
         [*stored["earlier_versions"], stored["versions"]] if stored else [],
     )
-    code: dict[str, Any] = {}
+    code: Keywords = {}
     if env.recipe is None:
         code["environment"] = _task_fingerprint(env)
     code[_part_name(algo, groups)] = _training_fingerprint(groups, scoring)
@@ -109,7 +110,9 @@ def provenance(
     }
 
 
-def kept_defaults(stored: Record, algo: Any, env: Environment, counts: Record) -> points.Point:
+def kept_defaults(
+    stored: Record, algo: Algorithm, env: Environment, counts: Record
+) -> points.Point:
     """Return the values that a stored run took from defaults which an upgrade has changed since."""
     now, then = versions(env.name), [stored["versions"], *stored["earlier_versions"]]
     if (stored["algorithm"], stored["env"]) != (type(algo).__name__, env.name):
@@ -159,7 +162,7 @@ def is_task_of(record: Record, env: Environment) -> bool:
     return record["env"] == env.name and (record["format"] == 1 or same_task_code(record, now))
 
 
-def plain(value: Any) -> Any:
+def plain(value: PyTree) -> PyTree:
     if isinstance(value, np.ndarray | np.generic | jax.Array) and not trees.is_key(value):
         value = value.tolist()
     if isinstance(value, dict):
@@ -215,23 +218,24 @@ def _training_fingerprint(groups: Sequence[Group], scoring: programs.Scoring) ->
     return Fingerprint(digest(found), digest(source))
 
 
-def _part_name(algo: Any, groups: Iterable[Group]) -> str:
+def _part_name(algo: Algorithm, groups: Iterable[Group]) -> str:
     if not _is_built_in(algo):
         return "algorithm"
     code = (getattr(g.loop.algo, n, None) for g in groups for n in ("network", "optimizer"))
     return "network or optimiser" if any(part is not None for part in code) else OWN_CODE
 
 
-def _is_built_in(algo: Any) -> bool:
+def _is_built_in(algo: Algorithm) -> bool:
     return type(algo).__module__.startswith("jaxrl.")
 
 
-def left_to_defaults(algo: Any, env: Environment, counts: Record) -> list[str]:
+def left_to_defaults(algo: Algorithm, env: Environment, counts: Record) -> list[str]:
     """Return the names of the settings that nobody chose."""
-    is_known = isinstance(algo, Settings) and algo.default_source is not None
+    fields = points.hyperparameters(algo)
+    chosen = algo.chosen if isinstance(algo, Settings) and algo.default_source else fields
     usual, params = plain(env.default_params), plain(env.params)
     return [
-        *(name for name in points.hyperparameters(algo) if is_known and name not in algo.chosen),
+        *(name for name in fields if name not in chosen),
         *(f"env.{name}" for name in params if name in usual and usual[name] == params[name]),
         *(name for name, count in counts.items() if isinstance(count, Default)),
     ]

@@ -3,7 +3,7 @@
 import dataclasses
 import math
 from pathlib import Path
-from typing import Any, Self
+from typing import Self
 
 import flax.linen
 import jax
@@ -13,6 +13,7 @@ from jaxrl.core.environment import Environment
 from jaxrl.core.errors import JaxrlError
 from jaxrl.core.protocols import Algorithm
 from jaxrl.core.tracing import usual_rules
+from jaxrl.core.types import Keywords
 from jaxrl.execution import programs
 from jaxrl.execution.executor import Workload
 from jaxrl.execution.programs import Scoring
@@ -36,7 +37,7 @@ class Job:
     config: Record
     provenance: Record
     stored: Record | None  # That of the run which is in its folder already.
-    kept: dict[str, Any]  # What that run took from defaults that have changed since.
+    kept: Keywords  # What that run took from defaults that have changed since.
     options: RunOptions
 
     @classmethod

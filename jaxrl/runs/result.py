@@ -4,12 +4,12 @@ import copy
 import dataclasses
 import functools
 import operator
-import os
 from pathlib import Path
 from typing import Any
 
 import jax
 import numpy as np
+from jax.typing import ArrayLike
 
 from jaxrl.core import trees
 from jaxrl.core.errors import JaxrlError, notify
@@ -31,7 +31,7 @@ from jaxrl.training.points import Point, label
 class Result:
     """A trained population. Its arrays have the sweep's axes, then one for seeds."""
 
-    config: dict[str, Any]  # Everything that was asked for.
+    config: Keywords  # Everything that was asked for.
     returns: np.ndarray  # Each final policy's mean evaluation return. NaN if it diverged.
     diverged_at: np.ndarray  # The step by which a NaN or an infinity appeared, or -1.
     metrics: dict[str, np.ndarray]  # With a last axis of points.
@@ -42,7 +42,7 @@ class Result:
     compile_seconds: float
     train_seconds: float
     eval_seconds: float
-    provenance: dict[str, Any]  # The versions that trained it, and hashes of its code.
+    provenance: Keywords  # The versions that trained it, and hashes of its code.
     finished: str  # When, in ISO 8601.
     out: Path | None = None
     loaded: bool = False  # Whether it was read from `out`, and not trained just now.
@@ -126,7 +126,7 @@ class Result:
         curves.update({name: each[place][:, points] for name, each in curves.items()})
         return curves
 
-    def save(self, path: str | os.PathLike[str]) -> None:
+    def save(self, path: FilePath) -> None:
         """Write a run folder, as `run(out=path)` would have. It must hold no other run."""
         with Folder(local_path(path), overwrite=False) as folder:
             if (stored := folder.record()) and differences(stored, self.provenance | self.config):
@@ -146,7 +146,7 @@ class Result:
         series = self.series()
         return charts.curves([series[i] for i in self.ranking.order], metric, ax)
 
-    def to_csv(self, path: str | os.PathLike[str]) -> None:
+    def to_csv(self, path: FilePath) -> None:
         """Write a table with a row for each agent."""
         tidy.write(path, {str(self.out or ""): self.series()})
 
@@ -165,7 +165,7 @@ class Result:
         return f"Result({', '.join(notes)})"
 
 
-def span(counts: Any) -> str:
+def span(counts: ArrayLike) -> str:
     low, high = np.min(counts), np.max(counts)
     return f"{low:,}" if low == high else f"{low:,} to {high:,}"
 

@@ -5,7 +5,7 @@ import functools
 import itertools
 import math
 from collections.abc import Hashable, Mapping, Sequence
-from typing import Any, Self
+from typing import Self
 
 import jax
 import numpy as np
@@ -14,26 +14,28 @@ from jaxrl.core import values
 from jaxrl.core.environment import Environment
 from jaxrl.core.errors import JaxrlError, unknown
 from jaxrl.core.fingerprints import data_digest
+from jaxrl.core.protocols import Algorithm
 from jaxrl.core.settings import Default, Settings, fields_of
+from jaxrl.core.types import PyTree
 from jaxrl.training.points import Point, hyperparameters
 
 MAX_SWEEP_POINTS = 100_000
 
-SweepLike = Mapping[str, Any] | Sequence[Mapping[str, Any]] | None
+SweepLike = Mapping[str, PyTree] | Sequence[Mapping[str, PyTree]] | None
 
 
 @dataclasses.dataclass(frozen=True)
 class Sweep:
     """A grid has an axis for each name, and a list has one. No sweep is a grid without axes."""
 
-    spec: dict[str, list[Any]] | list[Point]
+    spec: dict[str, list[PyTree]] | list[Point]
 
     @classmethod
-    def create(cls, given: SweepLike, algo: Any, env: Environment, total_steps: int) -> Self:
+    def create(cls, given: SweepLike, algo: Algorithm, env: Environment, total_steps: int) -> Self:
         """Return the sweep, with each value checked by itself."""
         current = sweepable(algo, env, total_steps)
 
-        def checked(name: str, value: Any) -> Any:
+        def checked(name: str, value: object) -> PyTree:
             if name not in current:
                 raise unknown("name to sweep", name, current)
             if isinstance(algo, Settings) and name in hyperparameters(algo):
@@ -84,7 +86,7 @@ def check_size(count: int) -> None:
         raise JaxrlError(f"The sweep has {count:,} points. The limit is {MAX_SWEEP_POINTS:,}.")
 
 
-def sweepable(algo: Any, env: Environment, total_steps: int) -> Point:
+def sweepable(algo: Algorithm, env: Environment, total_steps: int) -> Point:
     """Return every name that a sweep takes, with the value that it has without one."""
     of_env = {f"env.{name}": value for name, value in env.params.items()}
     floats = [
@@ -104,7 +106,7 @@ def distinct(points: list[Point]) -> list[Point]:
     return list({value_key(list(point.items())): point for point in points}.values())
 
 
-def value_key(value: Any) -> Hashable:
+def value_key(value: object) -> Hashable:
     if isinstance(value, list | tuple):
         return tuple(map(value_key, value))
     if isinstance(value, np.ndarray | np.generic | jax.Array):
@@ -112,11 +114,12 @@ def value_key(value: Any) -> Hashable:
     return value if isinstance(value, int | float | str | None) else id(value)
 
 
-def is_float(value: Any) -> bool:
-    is_scalar_array = isinstance(value, np.generic | np.ndarray | jax.Array) and value.ndim == 0
-    return isinstance(value, float) or (is_scalar_array and value.dtype.kind == "f")
+def is_float(value: object) -> bool:
+    if isinstance(value, np.generic | np.ndarray | jax.Array):
+        return value.ndim == 0 and value.dtype.kind == "f"
+    return isinstance(value, float)
 
 
-def _is_list(axis: Any) -> bool:
+def _is_list(axis: PyTree) -> bool:
     listed = isinstance(axis, Sequence) or getattr(axis, "ndim", 0) == 1
     return listed and not isinstance(axis, str) and len(axis) > 0

@@ -1,7 +1,5 @@
 """Checks on the arguments of `train`, `evaluate` and `run`."""
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -11,13 +9,14 @@ from jaxrl.core.environment import Environment
 from jaxrl.core.errors import JaxrlError
 from jaxrl.core.settings import Settings, fields_of
 from jaxrl.core.spaces import Box, Spec, describe_space
+from jaxrl.core.types import Keywords
 from jaxrl.networks import Network
 from jaxrl.policies import Policy
 
 _MEMBERS = ("num_envs", "num_steps", "init", "act", "update", "policy")
 
 
-def check_algorithm(algo: Any) -> None:
+def check_algorithm(algo: object) -> None:
     if isinstance(algo, type):
         raise JaxrlError(f"Pass an instance, {algo.__name__}(), not the class itself.")
     if missing := [name for name in _MEMBERS if not hasattr(algo, name)]:
@@ -37,7 +36,7 @@ def check_algorithm(algo: Any) -> None:
             values.scalar(name, getattr(algo, name))
 
 
-def check_environment(env: Any) -> None:
+def check_environment(env: object) -> None:
     if not isinstance(env, Environment):
         if type(env).__module__.startswith("gymnasium."):
             raise JaxrlError(
@@ -49,7 +48,7 @@ def check_environment(env: Any) -> None:
         )
 
 
-def check_initial_policy(algo: Any, policy: Any) -> None:
+def check_initial_policy(algo: object, policy: object) -> None:
     if policy is not None and not isinstance(policy, Policy):
         raise JaxrlError(
             f"initial_policy must be a Policy, not a {type(policy).__name__}. "
@@ -59,7 +58,7 @@ def check_initial_policy(algo: Any, policy: Any) -> None:
         raise JaxrlError(f"{type(algo).__name__} has no `adopt`, so it cannot start from a policy.")
 
 
-def check_fits(what: str, policy: Spec, env: Environment) -> Any:
+def check_fits(what: str, policy: Spec, env: Environment) -> bool | jax.Array | np.bool_:
     """Raise unless a policy has a task's spaces. Return whether bounds that are traced agree."""
     theirs = env.spec
     for name in ("observation_space", "action_space"):
@@ -83,7 +82,7 @@ def check_fits(what: str, policy: Spec, env: Environment) -> Any:
     return agree
 
 
-def check_same_kind(given: Any, wanted: Any) -> None:
+def check_same_kind(given: Policy, wanted: Policy) -> None:
     """Raise unless an initial policy is built like the one that the algorithm would start with."""
     theirs, ours = _outline(given), _outline(wanted)
     for name in ours | theirs:
@@ -94,7 +93,7 @@ def check_same_kind(given: Any, wanted: Any) -> None:
             )
 
 
-def _outline(policy: Any) -> dict[str, Any]:
+def _outline(policy: Policy) -> Keywords:
     outline = {"class": type(policy).__name__}
     for field, network in vars(policy).items():
         if isinstance(network, Network):

@@ -1,18 +1,20 @@
 """Scoring a policy on fresh episodes."""
 
 import functools
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.typing import ArrayLike
 
 from jaxrl.core import trees, values
 from jaxrl.core.environment import Environment, Outcome
 from jaxrl.core.errors import JaxrlError
 from jaxrl.core.spaces import NO_TIME_LIMIT
 from jaxrl.core.tracing import jit_recent, usual_rules
+from jaxrl.core.types import EnvState, Observation, PyTree
 from jaxrl.policies import Policy, TablePolicy
 from jaxrl.training import checks, rollout
 from jaxrl.training.vector_env import vectorize
@@ -47,7 +49,7 @@ def evaluate(
 @usual_rules()
 def play(
     policy: Policy | Array, env: Environment, key: Array, max_steps: int, greedy: bool | None = None
-) -> tuple[Any, Any, np.ndarray]:
+) -> tuple[EnvState, Observation, np.ndarray]:
     """Return one episode's states, observations and rewards, as NumPy arrays.
 
     The first two have a row more than the rewards, as they include the start.
@@ -55,7 +57,7 @@ def play(
     policy, greedy = _checked(policy, env, key, greedy)
     reset_key, loop_key = jax.random.split(key)
 
-    def step(episode: rollout.Episodes, time: Array) -> Any:
+    def step(episode: rollout.Episodes, time: Array) -> PyTree:
         after, outcome = _step(policy, env, episode, jax.random.fold_in(loop_key, time), greedy)
         return after, (after.env_state, outcome._replace(info={}))
 
@@ -69,12 +71,14 @@ def play(
     return *trees.concatenate([trees.to_host(first[:2]), later]), outcomes.reward[:steps]
 
 
-def fresh_key(seed: Any, index: Any) -> Array:
+def fresh_key(seed: ArrayLike, index: PyTree) -> Array:
     """Return a key for episodes that no run's training or evaluation has played."""
     return jax.random.split(jax.random.fold_in(jax.random.key(seed), index), 3)[2]
 
 
-def _checked(policy: Any, env: Environment, key: Array, greedy: bool | None) -> tuple[Policy, bool]:
+def _checked(
+    policy: object, env: Environment, key: Array, greedy: bool | None
+) -> tuple[Policy, bool]:
     checks.check_environment(env)
     values.key(key)
     if isinstance(policy, list | np.ndarray | jax.Array):
@@ -101,7 +105,7 @@ def _step(
 def _evaluate(policy: Policy, env: Environment, key: Array, count: int, greedy: bool) -> Evaluation:
     reset_key, loop_key = jax.random.split(key)
 
-    def step(carry: tuple[Array, rollout.Episodes, Array]) -> Any:
+    def step(carry: tuple[Array, rollout.Episodes, Array]) -> PyTree:
         time, episodes, running = carry
         after, outcome = _step(policy, env, episodes, jax.random.fold_in(loop_key, time), greedy)
         episodes = trees.select(running, after, episodes)
@@ -112,6 +116,6 @@ def _evaluate(policy: Policy, env: Environment, key: Array, count: int, greedy: 
     start = jnp.int32(0), episodes, jnp.ones(count, bool)
     limit = env.max_steps_in_episode if env.max_steps_in_episode < NO_TIME_LIMIT else ENDLESS_STEPS
     _, episodes, _ = jax.lax.while_loop(lambda c: c[2].any() & (c[0] < limit), step, start)
-    # Bounds that were traced could not be refused.
+    # Traced action bounds cannot raise if they differ, so they give NaN.
     fits = checks.check_fits("The policy", policy.spec, env)
     return Evaluation(jnp.where(fits, episodes.returns, jnp.nan), episodes.lengths)

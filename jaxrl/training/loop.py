@@ -8,6 +8,7 @@ import numpy as np
 from flax import struct
 from jax import Array
 from jax.flatten_util import ravel_pytree
+from jax.typing import ArrayLike
 
 from jaxrl import ops
 from jaxrl.core import trees, values
@@ -15,6 +16,8 @@ from jaxrl.core.environment import Environment
 from jaxrl.core.protocols import Algorithm, Clock, Mean
 from jaxrl.core.spaces import Spec
 from jaxrl.core.tracing import jit_recent, usual_rules
+from jaxrl.core.types import AgentState, Noise, PyTree
+from jaxrl.policies import Policy
 from jaxrl.training import checks, rollout
 from jaxrl.training.schedule import Schedule
 from jaxrl.training.vector_env import vectorize
@@ -23,7 +26,7 @@ from jaxrl.training.vector_env import vectorize
 class Trained(struct.PyTreeNode):
     """One agent after training."""
 
-    policy: Any
+    policy: Policy
     metrics: dict[str, Array]  # Each [points]: means since the point before, NaN if there are none.
     diverged: Array  # Whether a reward, a metric or a weight became NaN or infinite.
     healthy_iterations: Array  # How many iterations went by before that.
@@ -49,18 +52,18 @@ class Trained(struct.PyTreeNode):
 class Agent(NamedTuple):
     """What changes from one iteration to the next."""
 
-    state: Any
+    state: AgentState
     episodes: rollout.Episodes
     healthy_iterations: Array
 
 
 class LoopState(NamedTuple):
-    """Everything that training needs in order to go on after a block."""
+    """Everything that training needs in order to resume after a block."""
 
     key: Array
     agent: Agent
     totals: dict[str, Mean]  # Of each metric, at each point.
-    rounding: Array  # What each of those has lost to it at the present point, in a long run.
+    rounding: Array  # Kahan compensation for the present point's totals, in a long run.
 
 
 class Loop(struct.PyTreeNode):
@@ -69,13 +72,17 @@ class Loop(struct.PyTreeNode):
     algo: Algorithm
     env: Environment
     schedule: Schedule = struct.field(pytree_node=False)
-    initial_policy: Any = None
+    initial_policy: Policy | None = None
     trace_id: str = struct.field(pytree_node=False, default="")  # A new one makes jit trace afresh.
     unprepared: Any = struct.field(pytree_node=False, default=None)  # See `points.loop_at`.
 
     @classmethod
     def create(
-        cls, algo: Algorithm, env: Environment, total_steps: int, initial_policy: Any = None
+        cls,
+        algo: Algorithm,
+        env: Environment,
+        total_steps: int,
+        initial_policy: Policy | None = None,
     ) -> Self:
         checks.check_algorithm(algo)
         checks.check_initial_policy(algo, initial_policy)
@@ -97,7 +104,7 @@ class Loop(struct.PyTreeNode):
         memory = self.algo.first_memory(state) if hasattr(self.algo, "first_memory") else None
         reset_keys = jax.random.split(reset_key, self.algo.num_envs)
         episodes = rollout.begin(self.env, reset_keys, memory, autoreset=True)
-        if self.initial_policy is not None:  # Bounds that were traced could not be refused.
+        if self.initial_policy is not None:  # Traced bounds cannot raise, so they give NaN.
             fits = checks.check_fits("initial_policy", self.initial_policy.spec, self.env)
             episodes = episodes._replace(returns=jnp.where(fits, episodes.returns, jnp.nan))
         agent = Agent(state, episodes, jnp.uint32(0))
@@ -108,54 +115,59 @@ class Loop(struct.PyTreeNode):
             loop_key, agent, totals, jnp.zeros(len(jax.tree.leaves(sums)), jnp.float32)
         )
 
-    def advance(self, progress: LoopState, first: Any, stop: Any) -> LoopState:
-        """Return `progress` after the blocks from `first` up to `stop`, both uint32."""
-        return jax.lax.fori_loop(first, stop, self._block, progress)
+    def advance(self, loop_state: LoopState, first: ArrayLike, stop: ArrayLike) -> LoopState:
+        """Return `loop_state` after the blocks from `first` up to `stop`, both uint32."""
+        return jax.lax.fori_loop(first, stop, self._block, loop_state)
 
-    def finish(self, progress: LoopState) -> Trained:
-        policy, healthy = self.algo.policy(progress.agent.state), progress.agent.healthy_iterations
+    def finish(self, loop_state: LoopState) -> Trained:
+        policy, healthy = (
+            self.algo.policy(loop_state.agent.state),
+            loop_state.agent.healthy_iterations,
+        )
         # Bounds on actions may be infinite; nothing that was learned may be.
         learned = jax.tree.leaves(policy.replace(spec=None))
         finite = jnp.array([jnp.isfinite(leaf).all() for leaf in learned]).all()
         diverged = ~finite | (healthy < np.uint32(self.schedule.iterations))
-        metrics = {name: mean.total / mean.count for name, mean in progress.totals.items()}
+        metrics = {name: mean.total / mean.count for name, mean in loop_state.totals.items()}
         return Trained(policy, metrics, diverged, healthy, self.schedule)
 
-    def _block(self, block: Array, progress: LoopState) -> LoopState:
+    def _block(self, block: Array, loop_state: LoopState) -> LoopState:
         length, iterations = self.schedule.block_length, self.schedule.iterations
-        key = jax.random.fold_in(progress.key, block)
+        key = jax.random.fold_in(loop_state.key, block)
         noise = _draw(self.algo, self.env, key, length)
         first = block * length
 
-        def iterate(i: Array, carry: tuple[Agent, Any]) -> tuple[Agent, Any]:
+        def iterate(
+            i: Array, carry: tuple[Agent, dict[str, Mean]]
+        ) -> tuple[Agent, dict[str, Mean]]:
             own = jax.tree.map(lambda x: _row(x, i), noise)
             agent, sums = _iterate(self, carry[0], own, first + i.astype(jnp.uint32))
             return agent, jax.tree.map(jnp.add, carry[1], sums)
 
-        count: Any = length
+        count: ArrayLike = length
         if iterations % length:
             count = jnp.minimum(np.uint32(iterations) - first, length).astype(jnp.int32)
-        zeros = jax.tree.map(lambda _: jnp.float32(0), progress.totals)
-        agent, sums = jax.lax.fori_loop(np.int32(0), count, iterate, (progress.agent, zeros))
-        ends, rounding = self.schedule.point_ends.astype(np.uint32), progress.rounding
+        zeros = jax.tree.map(lambda _: jnp.float32(0), loop_state.totals)
+        agent, sums = jax.lax.fori_loop(np.int32(0), count, iterate, (loop_state.agent, zeros))
+        ends, rounding = self.schedule.point_ends.astype(np.uint32), loop_state.rounding
         point = (block >= ends).sum()
         if self.schedule.blocks <= ops.LONG_SUM * len(ends):
             totals = jax.tree.map(
-                lambda total, new: total.at[point].add(new), progress.totals, sums
+                lambda total, new: total.at[point].add(new), loop_state.totals, sums
             )
-            return LoopState(progress.key, agent, totals, rounding)
+            return LoopState(loop_state.key, agent, totals, rounding)
         (before, unravel), new = (
-            ravel_pytree(trees.take(progress.totals, point)),
+            ravel_pytree(trees.take(loop_state.totals, point)),
             ravel_pytree(sums)[0],
         )
         after, rounding = ops.kahan_add(before, new, jnp.where((block == ends).any(), 0, rounding))
         totals = jax.tree.map(
-            lambda total, x: total.at[point].set(x), progress.totals, unravel(after)
+            lambda total, x: total.at[point].set(x), loop_state.totals, unravel(after)
         )
-        return LoopState(progress.key, agent, totals, rounding)
+        return LoopState(loop_state.key, agent, totals, rounding)
 
 
-def prepared(algo: Any, env: Environment, total_steps: int) -> Algorithm:
+def prepared(algo: Algorithm, env: Environment, total_steps: int) -> Algorithm:
     """Return the algorithm as the loop runs it."""
     algo = algo.prepare(env.spec, total_steps) if hasattr(algo, "prepare") else algo
     return jax.tree.map(_single_precision, algo)
@@ -166,7 +178,7 @@ def noise_bytes(algo: Algorithm, env: Environment) -> int:
     return trees.count_bytes(jax.eval_shape(lambda: _draw(algo, env, jax.random.key(0), 1)))
 
 
-def _single_precision(leaf: Any) -> Any:
+def _single_precision(leaf: PyTree) -> PyTree:
     """Learners work in float32, whatever precision JAX or the environment is set to."""
     if isinstance(leaf, float):
         return np.float32(leaf)
@@ -179,7 +191,9 @@ def _row(noise: Array, i: Array) -> Array:
     return jax.random.clone(row) if trees.is_key(row) else row
 
 
-def algorithm_noise(algo: Algorithm, key: Array, spec: Spec, iterations: int) -> tuple[Any, Any]:
+def algorithm_noise(
+    algo: Algorithm, key: Array, spec: Spec, iterations: int
+) -> tuple[Noise, Noise]:
     """Return the noise for `act` and for `update`: the algorithm's own, or else keys."""
     if hasattr(algo, "noise"):
         return algo.noise(key, spec, iterations)
@@ -188,7 +202,7 @@ def algorithm_noise(algo: Algorithm, key: Array, spec: Spec, iterations: int) ->
     return acting, jax.random.split(update_key, iterations)
 
 
-def _draw(algo: Algorithm, env: Environment, key: Array, iterations: int) -> Any:
+def _draw(algo: Algorithm, env: Environment, key: Array, iterations: int) -> PyTree:
     """Return the random numbers of some iterations: for their rollouts, and for their updates."""
     algo_key, env_key = jax.random.split(key)
     acting, updating = algorithm_noise(algo, algo_key, env.spec, iterations)
@@ -199,7 +213,9 @@ def _draw(algo: Algorithm, env: Environment, key: Array, iterations: int) -> Any
 
 
 @jax.jit
-def _iterate(loop: Loop, agent: Agent, noise: Any, iteration: Array) -> tuple[Agent, Any]:
+def _iterate(
+    loop: Loop, agent: Agent, noise: Noise, iteration: Array
+) -> tuple[Agent, dict[str, Mean]]:
     """Return the agent after one rollout and one update, and each metric's sum and count."""
     clock = Clock(iteration, iteration.astype(jnp.float32) / float(loop.schedule.iterations))
     episodes, batch, ended = rollout.collect(
@@ -221,7 +237,12 @@ def _train(loop: Loop, key: Array) -> Trained:
 
 @usual_rules()
 def train(
-    algo: Algorithm, env: Environment, key: Array, total_steps: int, *, initial_policy: Any = None
+    algo: Algorithm,
+    env: Environment,
+    key: Array,
+    total_steps: int,
+    *,
+    initial_policy: Policy | None = None,
 ) -> Trained:
     """Return one agent, trained for `total_steps` steps over all its environments.
 

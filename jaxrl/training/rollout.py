@@ -1,6 +1,6 @@
 """Collecting a rollout, and counting the returns and lengths of its episodes."""
 
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -10,25 +10,26 @@ from jaxrl import ops
 from jaxrl.core import trees
 from jaxrl.core.environment import Environment, Outcome
 from jaxrl.core.protocols import Algorithm, Clock, Mean, Metrics, Transition
+from jaxrl.core.types import AgentState, EnvState, Noise, Observation, PyTree
 from jaxrl.training.vector_env import vectorize
 
 
 class Episodes(NamedTuple):
     """The episodes under way, one in each environment."""
 
-    env_state: Any
-    obs: Any
-    memory: Any
+    env_state: EnvState
+    obs: Observation
+    memory: PyTree
     returns: Array
     lengths: Array
-    rounding: Array | None  # What `returns` has lost to it, where episodes are long.
+    rounding: Array | None  # Kahan compensation for `returns`, where episodes are long.
 
-    def after(self, env_state: Any, outcome: Outcome, memory: Any) -> Self:
+    def after(self, env_state: EnvState, outcome: Outcome, memory: PyTree) -> Self:
         returns, rounding = ops.kahan_add(self.returns, outcome.reward, self.rounding)
         return type(self)(env_state, outcome.obs, memory, returns, self.lengths + 1, rounding)
 
 
-def begin(env: Environment, keys: Array, memory: Any, *, autoreset: bool) -> Episodes:
+def begin(env: Environment, keys: Array, memory: PyTree, *, autoreset: bool) -> Episodes:
     """Return a new episode for each key."""
     env_state, obs = vectorize(env, autoreset=autoreset).reset(keys)
     zeros = jnp.zeros(len(keys), "float32")
@@ -37,12 +38,17 @@ def begin(env: Environment, keys: Array, memory: Any, *, autoreset: bool) -> Epi
 
 
 def collect(
-    algo: Algorithm, env: Environment, state: Any, episodes: Episodes, noise: Any, clock: Clock
+    algo: Algorithm,
+    env: Environment,
+    state: AgentState,
+    episodes: Episodes,
+    noise: Noise,
+    clock: Clock,
 ) -> tuple[Episodes, Transition, Metrics]:
     """Return the episodes `num_steps` later, the transitions, and the ended episodes' metrics."""
     envs = vectorize(env, autoreset=True)
 
-    def step(episodes: Episodes, noise: Any) -> tuple[Episodes, Any]:
+    def step(episodes: Episodes, noise: Noise) -> tuple[Episodes, PyTree]:
         action_noise, env_noise = noise
         action, memory, extras = algo.act(state, episodes.memory, episodes.obs, action_noise, clock)
         env_state, obs, outcome = envs.step(episodes.env_state, action, env_noise)

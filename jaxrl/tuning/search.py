@@ -25,7 +25,7 @@ class Range(NamedTuple):
         if self.whole:
             low, high = (values.whole(f"Each end of {name}", end, -1e30) for end in self[:2])
         if not low < high or (self.log and low <= 0):
-            start = "start above 0 and " * self.log
+            start = "start above 0 and " if self.log else ""
             raise JaxrlError(f"The range of {name} must {start}rise. It is {low:g} to {high:g}.")
         end = high + self.whole
         value = low * (end / low) ** uniform if self.log else low + (end - low) * uniform

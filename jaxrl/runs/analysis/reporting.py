@@ -17,7 +17,7 @@ from jaxrl.core.files import (
     local_path,
     write_atomically,
 )
-from jaxrl.core.types import FilePath
+from jaxrl.core.types import FilePath, Keywords
 from jaxrl.report import tidy
 from jaxrl.report.grid_maps import grid_maps
 from jaxrl.runs.analysis.agents import agent_of
@@ -52,7 +52,7 @@ def write_report(
     file, results = local_path(path), _listed(results)
     check_suffix(file, ".html", ".htm")
     check_replaceable(file, page.SIGNATURE, overwrite)
-    runs: list[dict[str, Any]] = [
+    runs: list[Keywords] = [
         _describe(r) | {"name": name} for r, name in zip(results, _names(results), strict=True)
     ]
     _number_unlike_tasks(results, runs)
@@ -80,7 +80,7 @@ def _names(results: Sequence[Result]) -> list[str]:
     ]
 
 
-def _number_unlike_tasks(results: Sequence[Result], runs: list[dict[str, Any]]) -> None:
+def _number_unlike_tasks(results: Sequence[Result], runs: list[Keywords]) -> None:
     """Tell apart users' tasks that have one name and the same parameters, but not the same code."""
     variants: dict[str, list[Any]] = {}
     numbers = []
@@ -109,7 +109,7 @@ def _labels(results: Sequence[Result], tasks: list[str]) -> list[str]:
     return _names(results)
 
 
-def _task(config: dict[str, Any], point: dict[str, Any]) -> str:
+def _task(config: Keywords, point: Keywords) -> str:
     """Return the environment with its parameters. Only runs on one task are ranked together."""
     params = changed_params(config | {"env_params": config["env_params"] | env_part(point)})
     params.pop("frame_stack", None)  # That belongs to the method.
@@ -118,7 +118,7 @@ def _task(config: dict[str, Any], point: dict[str, Any]) -> str:
     return f"{config['env']} {label(params)}".strip()
 
 
-def _describe(result: Result) -> dict[str, Any]:
+def _describe(result: Result) -> Keywords:
     config, best = result.config, int(result.ranking.order[0])
     swept = env_part(result.settings[0])
     facts = [("Algorithm", config["algorithm"]), ("Environment", config["env"])]

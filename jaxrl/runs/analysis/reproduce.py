@@ -4,6 +4,7 @@ import shlex
 from typing import Any
 
 from jaxrl.algorithms import ALGORITHMS
+from jaxrl.core.types import Keywords
 from jaxrl.core.values import show
 from jaxrl.envs import make
 from jaxrl.envs.adapters.gymnax.env import FINITE_HORIZON
@@ -15,7 +16,7 @@ _PLACEHOLDER = "MODULE:NAME"
 _RUN = "total_steps", "num_seeds", "seed", "eval_episodes", "eval_greedy"
 
 
-def settings_of(config: dict[str, Any]) -> dict[str, Any]:
+def settings_of(config: Keywords) -> Keywords:
     """Return every setting, so that a later change to a preset or a default changes nothing."""
     names = {cls.__name__: name for name, cls in ALGORITHMS.items()}
     settings = {
@@ -31,7 +32,7 @@ def settings_of(config: dict[str, Any]) -> dict[str, Any]:
     return settings | ({"env_params": params} if params else {})
 
 
-def changed_params(config: dict[str, Any]) -> dict[str, Any]:
+def changed_params(config: Keywords) -> Keywords:
     """Return the environment's parameters, less those that it would have anyway."""
     params = {name: value for name, value in stored_params(config).items() if value is not None}
     if not config["env_is_built_in"]:
@@ -45,7 +46,7 @@ def changed_params(config: dict[str, Any]) -> dict[str, Any]:
     return built | {n: v for n, v in params.items() if n in defaults and v != defaults[n]}
 
 
-def command_of(config: dict[str, Any]) -> tuple[str, str]:
+def command_of(config: Keywords) -> tuple[str, str]:
     """Return the command that repeats a run, and a note on what it cannot hold."""
     settings, spec = settings_of(config), config["sweep"]
     swept = {*(spec if isinstance(spec, dict) else spec[0])}
@@ -69,7 +70,7 @@ def command_of(config: dict[str, Any]) -> tuple[str, str]:
     return " \\\n".join(lines).strip(), " ".join(notes)
 
 
-def _sweep_flags(spec: dict[str, list[Any]] | list[dict[str, Any]]) -> list[list[str]]:
+def _sweep_flags(spec: dict[str, list[Any]] | list[Keywords]) -> list[list[str]]:
     """Return the flags that ask for a sweep."""
     if isinstance(spec, dict):
         return [["--grid", f"{name}={show(axis)[1:-1]}"] for name, axis in spec.items()]

@@ -17,8 +17,8 @@ def result_rows(result: Result) -> list[tuple[str, str]]:
         agents += f" ({settings:,} settings × {config['num_seeds']:,} seeds)"
     elif failed := np.flatnonzero(result.diverged)[:4].tolist():
         listed = [f"agent {i} by step {result.diverged_at.flat[i]:,}" for i in failed[:3]]
-        scores.append(("", ", ".join(listed + ["…"] * (len(failed) > 3))))
-    compilations = f", for {len(result.stacks):,} groups of settings" * (len(result.stacks) > 1)
+        scores.append(("", ", ".join([*listed, "…"] if len(failed) > 3 else listed)))
+    compilations = f", for {len(result.stacks):,} groups of settings" if result.stacks[1:] else ""
     rate = result.steps_in_all / result.train_seconds
     return [
         ("Agents", f"{agents}, with {span(result.steps_per_agent)} steps each"),

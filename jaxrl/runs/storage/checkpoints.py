@@ -110,7 +110,7 @@ class Checkpoints:
                 create=False,
                 cleanup_tmp_directories=True,
                 enable_async_checkpointing=False,
-                lightweight_initialize=True,  # It reads no checkpoint, so a damaged one cannot stop it.
+                lightweight_initialize=True,  # It then reads none, which could be damaged.
                 save_root_metadata=False,
                 multiprocessing_options=_this_process_alone(),
             )

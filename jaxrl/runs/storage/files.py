@@ -133,7 +133,7 @@ def _read_arrays(path: Path, summary: dict[str, Any], is_checked: bool) -> dict[
         }
 
 
-def _read_stacks(path: Path, network: Any, shape: tuple[int, ...]) -> list[Stack]:
+def _read_stacks(path: Path, network: object, shape: tuple[int, ...]) -> list[Stack]:
     try:
         stacks = storage.read(path, network)
     except (storage.UnknownClass, Damaged) as error:  # Returns and curves are of use without them.

@@ -9,7 +9,7 @@ import tempfile
 from collections.abc import Iterable
 from fnmatch import fnmatch
 from pathlib import Path
-from typing import Any, Self
+from typing import Self
 
 import filelock
 
@@ -62,7 +62,7 @@ class Folder:
             raise self._unusable(error) from error
         return self
 
-    def __exit__(self, *_: Any) -> None:
+    def __exit__(self, *_: object) -> None:
         if not (self.path / CONFIG).exists():  # The run never began, so it leaves nothing.
             (self.path / _LOCK).unlink(missing_ok=True)
             with contextlib.suppress(OSError):

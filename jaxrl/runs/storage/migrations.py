@@ -4,10 +4,10 @@ import json
 import re
 from collections.abc import Container
 from importlib import resources
-from typing import Any
 
 from jaxrl.core.environment import Environment
 from jaxrl.core.fingerprints import data_digest
+from jaxrl.core.protocols import Algorithm
 from jaxrl.execution.waves import Arrays
 from jaxrl.networks import images
 from jaxrl.runs.identity import Record
@@ -52,7 +52,7 @@ def upgraded(stored: Record) -> Record:
     return record | unknown | {"digests": digests, "earlier_versions": [], "code": {"parts": parts}}
 
 
-def as_asked(record: Record, algo: Any, env: Environment) -> Record:
+def as_asked(record: Record, algo: Algorithm, env: Environment) -> Record:
     """Return a record with what format 1 left unsaid, worked out from the call that repeats it."""
     if record["format"] > 1:
         return record

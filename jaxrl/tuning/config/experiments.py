@@ -2,15 +2,14 @@
 
 import itertools
 from collections.abc import Iterator
-from typing import Any
 
 from jaxrl.core.errors import JaxrlError
-from jaxrl.core.types import FilePath
+from jaxrl.core.types import FilePath, Keywords
 from jaxrl.tuning.config.files import TABLES, normalized
 from jaxrl.tuning.config.sweeps import without_swept
 
 
-def entries(config: dict[str, Any], path: FilePath) -> Iterator[dict[str, Any]]:
+def entries(config: Keywords, path: FilePath) -> Iterator[Keywords]:
     """Yield each run's settings. A block crosses its algorithms with its environments."""
     blocks = config.pop("runs", [{}])
     if not isinstance(blocks, list) or not blocks or not all(isinstance(b, dict) for b in blocks):

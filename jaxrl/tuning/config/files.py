@@ -2,17 +2,16 @@
 
 import tomllib
 from pathlib import Path
-from typing import Any
 
 from jaxrl.core.errors import JaxrlError
 from jaxrl.core.files import read_text
-from jaxrl.core.types import FilePath
+from jaxrl.core.types import FilePath, Keywords
 from jaxrl.tuning.config.values import parse_env_param
 
 TABLES = "env_params", "grid", "random"
 
 
-def read_config(path: FilePath) -> dict[str, Any]:
+def read_config(path: FilePath) -> Keywords:
     """Return a file's settings, with names in lower case and with underscores."""
     try:
         content = tomllib.loads(read_text(path))
@@ -23,8 +22,8 @@ def read_config(path: FilePath) -> dict[str, Any]:
     return normalized(content, path)
 
 
-def normalized(table: dict[str, Any], path: FilePath) -> dict[str, Any]:
-    settings: dict[str, Any] = {}
+def normalized(table: Keywords, path: FilePath) -> Keywords:
+    settings: Keywords = {}
     for name, value in table.items():
         key = name.strip().lower().replace("-", "_")
         if key in settings:

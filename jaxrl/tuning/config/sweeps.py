@@ -3,11 +3,12 @@
 import math
 import re
 from collections.abc import Iterable, Mapping
-from typing import Any
 
 from jaxrl.core.environment import Environment
 from jaxrl.core.errors import JaxrlError, match, spelling
+from jaxrl.core.protocols import Algorithm
 from jaxrl.core.settings import fields_of
+from jaxrl.core.types import Keywords, PyTree
 from jaxrl.runs.sweep import Sweep, SweepLike, check_size, sweepable
 from jaxrl.tuning.config.values import literal, parse_value
 from jaxrl.tuning.search import Range, random_search
@@ -18,24 +19,28 @@ _TOP_LEVEL_COMMA = re.compile(r",(?![^\[(]*[\])])")
 
 
 def read_sweep(
-    config: Mapping[str, Any], flags: Mapping[str, Any], algo: Any, env: Environment, seed: int
+    config: Mapping[str, PyTree],
+    flags: Mapping[str, PyTree],
+    algo: Algorithm,
+    env: Environment,
+    seed: int,
 ) -> SweepLike:
     """Return the sweep. What a flag sets or sweeps replaces what the file says of that name."""
     current, fields = sweepable(algo, env, 1), fields_of(type(algo))
 
-    def value_of(name: str, value: Any) -> Any:
+    def value_of(name: str, value: object) -> PyTree:
         value = value.strip() if isinstance(value, str) else value
         if value == "":
             raise JaxrlError(f"A value of {name} is empty. Separate values with single commas.")
         return parse_value(name, fields[name], value) if name in fields else literal(value)
 
-    def listed(name: str, given: Any) -> list[Any]:
+    def listed(name: str, given: PyTree) -> list[PyTree]:
         if name == "total_steps" and re.search(r"(^|,)\s*\d{1,3},\d{3}\b", str(given)):
             raise JaxrlError(f"Commas separate values, so write {given} without any for thousands.")
         items = _TOP_LEVEL_COMMA.split(given) if isinstance(given, str) else given
         return [value_of(name, item) for item in (items if isinstance(items, list) else [items])]
 
-    def drawn_from(name: str, given: Any) -> Range | list[Any]:
+    def drawn_from(name: str, given: PyTree) -> Range | list[PyTree]:
         if not isinstance(given, str) or ":" not in given or name in ("network", "optimizer"):
             return listed(name, given)
         *scale, low, high = (part.strip().lower() for part in given.split(":"))
@@ -50,8 +55,8 @@ def read_sweep(
         ends = [end[0] if isinstance(end, tuple) else end for end in ends]  # One layer's width.
         return Range(ends[0], ends[1], scale == ["log"], isinstance(current[name], int | tuple))
 
-    def named(pairs: Any) -> dict[str, Any]:
-        found: dict[str, Any] = {}
+    def named(pairs: PyTree) -> Keywords:
+        found: Keywords = {}
         for name, value in pairs:
             if (name := match("name to sweep", name, current)) in found:
                 raise JaxrlError(f"{name} is swept twice.")
@@ -82,11 +87,11 @@ def read_sweep(
     return [point | cell for point in points for cell in Sweep(grid).points]
 
 
-def without_swept(config: Mapping[str, Any], names: Iterable[str]) -> dict[str, Any]:
+def without_swept(config: Mapping[str, PyTree], names: Iterable[str]) -> Keywords:
     """Return a file's settings without what they sweep of some names."""
     unwanted = {spelling(name) for name in names}
 
-    def rest(table: Any) -> Any:
+    def rest(table: PyTree) -> PyTree:
         if not isinstance(table, dict):
             return table
         return {name: value for name, value in _flat(table) if spelling(name) not in unwanted}
@@ -99,7 +104,7 @@ def without_swept(config: Mapping[str, Any], names: Iterable[str]) -> dict[str, 
     return left
 
 
-def _pairs(given: list[str] | Mapping[str, Any]) -> list[tuple[str, Any]]:
+def _pairs(given: list[str] | Mapping[str, PyTree]) -> list[tuple[str, PyTree]]:
     """Return the names and values of a flag's texts, or of a table that was given in Python."""
     return _flat(given) if isinstance(given, Mapping) else list(map(_sides, given))
 
@@ -111,7 +116,7 @@ def _sides(text: str) -> tuple[str, str]:
     return name, value
 
 
-def _flat(table: Mapping[str, Any]) -> list[tuple[str, Any]]:
+def _flat(table: Mapping[str, PyTree]) -> list[tuple[str, PyTree]]:
     """TOML reads `env.gravity = ...` as a table inside the table."""
     return [
         (f"{name}.{inner}" if inner else name, item)
@@ -120,14 +125,14 @@ def _flat(table: Mapping[str, Any]) -> list[tuple[str, Any]]:
     ]
 
 
-def _points(flags: Mapping[str, Any], config: Mapping[str, Any]) -> list[Any]:
+def _points(flags: Mapping[str, PyTree], config: Mapping[str, PyTree]) -> list[PyTree]:
     points = flags.get("points", config.get("points", []))
     if not isinstance(points, list) or not all(isinstance(p, str | dict) for p in points):
         raise JaxrlError("points must be a list of tables. Start each with [[points]].")
     return points
 
 
-def _point_pairs(point: str | dict[str, Any]) -> list[tuple[str, Any]]:
+def _point_pairs(point: str | Keywords) -> list[tuple[str, PyTree]]:
     if isinstance(point, dict):
         return _flat(point)
     return [_sides(part) for part in re.split(r"[\s,]+(?=[\w.-]+=)", point.strip())]

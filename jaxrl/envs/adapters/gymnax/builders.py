@@ -16,7 +16,7 @@ from jaxrl.envs.adapters.gymnax.env import (
     GymnaxTask,
     constructor_options,
 )
-from jaxrl.envs.adapters.gymnax.library import import_gymnax
+from jaxrl.envs.adapters.gymnax.library import GymnaxObject, import_gymnax
 from jaxrl.envs.adapters.gymnax.tracing import Source, explained
 from jaxrl.envs.task import LIMIT, MAX_TIME_LIMIT, Task
 
@@ -41,7 +41,7 @@ def from_id(name: str, keywords: Keywords) -> Task:
     )
 
 
-def from_object(env: Any, params: Keywords) -> Task:
+def from_object(env: GymnaxObject, params: Keywords) -> Task:
     """Return a user's gymnax environment, or a pair of one and its parameters."""
     is_pair = isinstance(env, tuple | list) and len(env) == 2
     env, defaults = env if is_pair else (env, None)

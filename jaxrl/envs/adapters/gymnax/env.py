@@ -15,9 +15,9 @@ from jaxrl.core.errors import JaxrlError
 from jaxrl.core.fingerprints import env_digest
 from jaxrl.core.spaces import Box, Spec
 from jaxrl.core.tracing import leaves_read
-from jaxrl.core.types import EnvState, Observation
+from jaxrl.core.types import EnvState, Keywords, Observation, PyTree
 from jaxrl.envs.adapters.gymnax import params as gymnax_params
-from jaxrl.envs.adapters.gymnax.library import import_gymnax
+from jaxrl.envs.adapters.gymnax.library import EnvParams, GymnaxObject, import_gymnax
 from jaxrl.envs.adapters.gymnax.spaces import declared_actions
 from jaxrl.envs.adapters.gymnax.stepping import FINAL, Wrapped, layers, name_of
 from jaxrl.envs.adapters.gymnax.tracing import Source, Traced, trace_layout
@@ -51,14 +51,14 @@ _CARTPOLE_DERIVED = {
 class GymnaxEnv(Dynamics):
     """Floats and arrays among the parameters are leaves. Integers and flags are static."""
 
-    leaves: dict[str, Any]
+    leaves: Keywords
     statics: tuple[tuple[str, Any], ...] = struct.field(pytree_node=False)
     source: Source = struct.field(pytree_node=False)
     id: str | None = struct.field(pytree_node=False, default=None)
     options: tuple[tuple[str, Any], ...] = struct.field(pytree_node=False, default=())
 
     @property
-    def env(self) -> Any:
+    def env(self) -> GymnaxObject:
         return self.source.env
 
     @property
@@ -66,17 +66,17 @@ class GymnaxEnv(Dynamics):
         return self.id or name_of(self.env)
 
     @property
-    def params(self) -> dict[str, Any]:
+    def params(self) -> Keywords:
         params = dict(self.statics) | self.leaves
         return {name: value for name, value in params.items() if name not in self._derived}
 
     @property
-    def default_params(self) -> dict[str, Any]:
+    def default_params(self) -> Keywords:
         leaves, statics = gymnax_params.split(self.source.defaults) if self.id else ({}, {})
         return leaves | statics | {FINITE: self.name in FINITE_HORIZON}
 
     @property
-    def recipe(self) -> dict[str, Any] | None:
+    def recipe(self) -> Keywords | None:
         is_storable = self.id is not None and not self.source.digest
         return dict(self.options) | self.params if is_storable else None
 
@@ -98,7 +98,7 @@ class GymnaxEnv(Dynamics):
             actions = with_bounds(actions, declared.low, declared.high)
         return Spec(layout.observation_space, actions, self.params[LIMIT], layout.masked)
 
-    def with_params(self, **params: Any) -> Self:
+    def with_params(self, **params: PyTree) -> Self:
         current = self.params
         for name, value in params.items():
             if name in self._derived:
@@ -150,7 +150,7 @@ class GymnaxEnv(Dynamics):
             if not trees.is_traced(allowed, given) and not np.isclose(given, allowed).any():
                 raise _is_derived(name)
 
-    def _set(self, params: dict[str, Any]) -> Self:
+    def _set(self, params: Keywords) -> Self:
         merged = dict(self.statics) | self.leaves | params
         merged |= {name: derive(merged) for name, derive in self._derived.items()}
         return self.replace(
@@ -158,7 +158,7 @@ class GymnaxEnv(Dynamics):
             statics=tuple((name, merged[name]) for name, _ in self.statics),
         )
 
-    def _reads(self, name: str, other_value: Any) -> bool:
+    def _reads(self, name: str, other_value: object) -> bool:
         """Return whether a parameter can change what an agent sees."""
         if name in self.leaves:
             return (name == "masscart" and bool(self._derived)) or any(
@@ -168,13 +168,13 @@ class GymnaxEnv(Dynamics):
         return name in (LIMIT, FINITE) or env_digest(other) != env_digest(self)
 
     @property
-    def _derived(self) -> dict[str, Any]:
+    def _derived(self) -> Keywords:
         cartpole = import_gymnax().environments.CartPole
         is_cartpole = any(isinstance(layer, cartpole) for layer in layers(self.env))
         return _CARTPOLE_DERIVED if is_cartpole and "total_mass" in self.leaves else {}
 
     @property
-    def _gymnax_params(self) -> Any:
+    def _gymnax_params(self) -> EnvParams:
         return self.source.params(dict(self.statics) | self.leaves)
 
     @property
@@ -208,5 +208,5 @@ def _is_derived(name: str) -> JaxrlError:
     return JaxrlError(f"{name} follows from masscart, masspole and length. Set those.")
 
 
-def _same(a: Any, b: Any) -> bool:
+def _same(a: PyTree, b: PyTree) -> bool:
     return not trees.is_traced(a, b) and bool(np.array_equal(a, b))

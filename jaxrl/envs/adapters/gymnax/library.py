@@ -3,8 +3,13 @@
 import functools
 import importlib
 from types import ModuleType
+from typing import Any, TypeAlias
 
 import jax
+
+# These need only behave like gymnax's classes, and often derive from neither.
+GymnaxObject: TypeAlias = Any  # An environment, or a wrapper around one.
+EnvParams: TypeAlias = Any  # A dataclass, a named tuple, a dict or None.
 
 
 @functools.cache

@@ -11,12 +11,13 @@ import numpy as np
 
 from jaxrl.core import values
 from jaxrl.core.errors import JaxrlError
-from jaxrl.envs.adapters.gymnax.library import import_gymnax
+from jaxrl.core.types import Keywords, PyTree
+from jaxrl.envs.adapters.gymnax.library import EnvParams, import_gymnax
 from jaxrl.envs.adapters.options import hashable
 from jaxrl.envs.task import LIMIT, MAX_TIME_LIMIT
 
 
-def fields(params: Any) -> dict[str, Any]:
+def fields(params: EnvParams) -> Keywords:
     """Return the parameters by name."""
     if dataclasses.is_dataclass(params):
         return {f.name: getattr(params, f.name) for f in dataclasses.fields(params) if f.init}
@@ -30,7 +31,7 @@ def fields(params: Any) -> dict[str, Any]:
     )
 
 
-def rebuilt(like: Any, settings: Mapping[str, Any]) -> Any:
+def rebuilt(like: PyTree, settings: Mapping[str, Any]) -> EnvParams:
     """Return parameters like `like`, with the values of those settings that it has."""
     own = {name: settings[name] for name in fields(like)}
     if isinstance(like, Mapping):
@@ -38,11 +39,11 @@ def rebuilt(like: Any, settings: Mapping[str, Any]) -> Any:
     return None if like is None else type(like)(**own)
 
 
-def split(params: Any) -> tuple[dict[str, Any], dict[str, Any]]:
+def split(params: EnvParams) -> tuple[Keywords, Keywords]:
     """Return the floats and arrays, which can be traced, and the rest, with a time limit."""
     declared = getattr(params, "__dataclass_fields__", {})
-    leaves: dict[str, Any] = {}
-    statics: dict[str, Any] = {LIMIT: MAX_TIME_LIMIT}
+    leaves: Keywords = {}
+    statics: Keywords = {LIMIT: MAX_TIME_LIMIT}
     for name, value in fields(params).items():
         field = declared.get(name, dataclasses.field())
         if name == LIMIT:
@@ -62,14 +63,14 @@ def split(params: Any) -> tuple[dict[str, Any], dict[str, Any]]:
     return leaves, statics
 
 
-def inherits_limit(params: Any) -> bool:
+def inherits_limit(params: EnvParams) -> bool:
     """Return whether the time limit is only the 1 of gymnax's base class."""
     owner = next((cls for cls in type(params).__mro__ if LIMIT in vars(cls)), None)
     base = import_gymnax().environments.environment.EnvParams
     return owner is base and params.max_steps_in_episode == 1
 
 
-def checked(name: str, value: Any, like: Any) -> Any:
+def checked(name: str, value: PyTree, like: PyTree) -> Any:
     """Return a value for a parameter whose present one is `like`."""
     if name == LIMIT:
         return values.whole(name, value, 1, MAX_TIME_LIMIT)

@@ -10,6 +10,7 @@ from jaxrl.core import trees
 from jaxrl.core.errors import JaxrlError
 from jaxrl.core.tracing import inputs_read
 from jaxrl.envs.adapters.gymnax import params as gymnax_params
+from jaxrl.envs.adapters.gymnax.library import EnvParams, GymnaxObject
 from jaxrl.envs.adapters.gymnax.spaces import action_space
 from jaxrl.envs.adapters.gymnax.stepping import (
     FINAL,
@@ -23,7 +24,7 @@ from jaxrl.envs.adapters.gymnax.tracing import first_step, working_stepper
 from jaxrl.envs.task import LIMIT
 
 
-def has_other_ending(env: Any, params: Any) -> bool:
+def has_other_ending(env: GymnaxObject, params: EnvParams) -> bool:
     """Return whether episodes go on past the limit in the parameters, by the author's design."""
     innermost = [*layers(env)][-1]
     if gymnax_params.inherits_limit(params):
@@ -38,7 +39,7 @@ def has_other_ending(env: Any, params: Any) -> bool:
     if innermost is env or LIMIT not in (settings := gymnax_params.fields(params)):
         return False
 
-    def ends_at_limit(env: Any) -> bool:
+    def ends_at_limit(env: GymnaxObject) -> bool:
         short = gymnax_params.rebuilt(params, settings | {LIMIT: 1})
         return _always(env, short, "step", lambda s: jnp.logical_or(s.terminated, s.truncated))
 
@@ -49,7 +50,7 @@ def has_other_ending(env: Any, params: Any) -> bool:
         return False
 
 
-def check_last_observation(env: Any, params: Any) -> None:
+def check_last_observation(env: GymnaxObject, params: EnvParams) -> None:
     """Raise if an environment resets at a time limit of its own, and hides what came before."""
     if not isinstance(stack := working_stepper(env, params), Wrapped) or not stack.resets:
         return
@@ -70,7 +71,7 @@ def check_last_observation(env: Any, params: Any) -> None:
         )
 
 
-def _always(env: Any, params: Any, method: str, holds: Callable[[Any], Any]) -> bool:
+def _always(env: GymnaxObject, params: EnvParams, method: str, holds: Callable[[Any], Any]) -> bool:
     """Return whether something holds of the first step of each of a few episodes."""
     if trees.is_traced(params):
         return True

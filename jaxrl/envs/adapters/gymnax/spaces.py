@@ -16,10 +16,12 @@ from jaxrl.core.spaces import (
     Space,
     children,
 )
+from jaxrl.core.types import Observation, PyTree
+from jaxrl.envs.adapters.gymnax.library import EnvParams, GymnaxObject
 from jaxrl.envs.adapters.gymnax.stepping import name_of
 
 
-def declared_actions(env: Any, params: Any) -> Any:
+def declared_actions(env: GymnaxObject, params: EnvParams) -> Any:
     """Some environments declare it as an attribute, or as a method without parameters."""
     space = env.action_space
     if not callable(space):
@@ -27,7 +29,7 @@ def declared_actions(env: Any, params: Any) -> Any:
     return space(params) if inspect.signature(space).parameters else space()
 
 
-def action_space(env: Any, params: Any) -> Space:
+def action_space(env: GymnaxObject, params: EnvParams) -> Space:
     space = declared_actions(env, params)
     sizes = getattr(space, "sizes", getattr(space, "nvec", None))
     if isinstance(parts := getattr(space, "spaces", None), list | tuple):
@@ -44,7 +46,7 @@ def action_space(env: Any, params: Any) -> Space:
     )
 
 
-def declared_observations(env: Any, params: Any, obs: Any) -> Any:
+def declared_observations(env: GymnaxObject, params: EnvParams, obs: Observation) -> Any:
     """Return how many values each discrete part takes, as a number or a dict of such."""
 
     def counts(space: Any) -> Any:
@@ -62,7 +64,7 @@ def declared_observations(env: Any, params: Any, obs: Any) -> Any:
         return 0
 
 
-def _by_field(declared: Any, obs: Any) -> Any:
+def _by_field(declared: PyTree, obs: Observation) -> Any:
     """A Tuple may describe a named tuple or a dataclass, whose parts go by name."""
     if isinstance(obs, Masked):
         return _by_field(declared, obs.obs)

@@ -10,11 +10,14 @@ from typing import Any, Literal, NamedTuple
 import jax
 import jax.numpy as jnp
 from jax import Array
+from jax.tree_util import PyTreeDef
 
 from jaxrl.core.errors import JaxrlError
 from jaxrl.core.fingerprints import program_digest
+from jaxrl.core.types import Keywords, PyTree
 from jaxrl.envs.adapters import layout as layouts
 from jaxrl.envs.adapters.gymnax import params as gymnax_params
+from jaxrl.envs.adapters.gymnax.library import EnvParams, GymnaxObject
 from jaxrl.envs.adapters.gymnax.spaces import action_space, declared_observations
 from jaxrl.envs.adapters.gymnax.stepping import Bare, Wrapped, name_of, stepper
 from jaxrl.envs.adapters.layout import Layout
@@ -27,12 +30,12 @@ Timeouts = Literal["apart", "ask", "assume"]
 class Source:
     """A gymnax object as a key for caches. The digest changes when a user edits the object."""
 
-    env: Any
-    defaults: Any  # Its parameters.
+    env: GymnaxObject
+    defaults: EnvParams  # Its parameters.
     digest: str = ""
     inner_limit: int = MAX_TIME_LIMIT  # The time limit of episodes that a wrapper joins into one.
 
-    def params(self, settings: dict[str, Any]) -> Any:
+    def params(self, settings: Keywords) -> EnvParams:
         """Return the object that the environment takes as its parameters."""
         if settings[LIMIT] == MAX_TIME_LIMIT:
             settings = settings | {LIMIT: self.inner_limit}
@@ -53,7 +56,7 @@ class Traced(NamedTuple):
     timeouts: Timeouts
 
 
-def working_stepper(env: Any, params: Any) -> Any:
+def working_stepper(env: GymnaxObject, params: EnvParams) -> Any:
     """Return what steps an environment, or raise with what is wrong with it."""
     steps: Any = stepper(env)
     while isinstance(steps, Wrapped):
@@ -62,12 +65,14 @@ def working_stepper(env: Any, params: Any) -> Any:
             jax.eval_shape(functools.partial(first_step, steps, env, params), key)
             break
         except ValueError as error:
-            if (steps := steps.mended(error)) is None:
+            if (steps := steps.repaired(error)) is None:
                 raise
     return steps
 
 
-def first_step(steps: Any, env: Any, params: Any, key: Array, method: str = "step") -> Any:
+def first_step(
+    steps: Any, env: GymnaxObject, params: EnvParams, key: Array, method: str = "step"
+) -> Any:
     """Return what one of a stepper's methods gives at the start of an episode."""
     reset_key, step_key = jax.random.split(key)
     state, space = steps.reset(reset_key, params)[1], action_space(env, params)
@@ -76,15 +81,15 @@ def first_step(steps: Any, env: Any, params: Any, key: Array, method: str = "ste
 
 
 @functools.lru_cache(maxsize=256)
-def trace_layout(source: Source, statics: Any, structure: Any, shapes: Any) -> Traced:
+def trace_layout(source: Source, statics: Any, structure: PyTreeDef, shapes: PyTree) -> Traced:
     """Return an environment's layout. Shapes come from what it returns, not what it declares."""
     env, name = source.env, name_of(source.env)
     found: list[Any] = []
 
-    def params_of(leaves: Any) -> Any:
+    def params_of(leaves: PyTree) -> EnvParams:
         return source.params(dict(statics) | structure.unflatten(leaves))
 
-    def episode(key: Array, leaves: Any) -> Any:
+    def episode(key: Array, leaves: PyTree) -> PyTree:
         params = params_of(leaves)
         steps = working_stepper(env, params)
         obs, state = steps.reset(key, params)
@@ -111,7 +116,7 @@ def trace_layout(source: Source, statics: Any, structure: Any, shapes: Any) -> T
     return Traced(layout, steps, _timeouts(steps, params_of, key, state, action, shapes))
 
 
-def _timeouts(steps: Any, params_of: Callable[[Any], Any], *inputs: Any) -> Timeouts:
+def _timeouts(steps: Any, params_of: Callable[[Any], Any], *inputs: PyTree) -> Timeouts:
     """Return whether the time limit has a say in termination, as in tasks written for gymnax 0."""
 
     def digest_of(ending: Callable[..., Array]) -> str:
