@@ -134,15 +134,15 @@ def test_an_optimiser_that_accumulates_steps_on_every_second_batch():
 @pytest.mark.parametrize(
     "algo, sweep, words",
     [
-        (lambda: jaxrl.PPO(optimizer=optax.sgd(0.1), learning_rate=1e-6), None, "finished optim"),
-        (lambda: jaxrl.PPO(optimizer=optax.sgd(0.1)), {"learning_rate": [1]}, "finished optim"),
+        (lambda: jaxrl.PPO(optimizer=optax.sgd(0.1), learning_rate=1e-6), None, "prebuilt optim"),
+        (lambda: jaxrl.PPO(optimizer=optax.sgd(0.1)), {"learning_rate": [1]}, "prebuilt optim"),
         (lambda: jaxrl.PPO(optimizer=lambda _: optax.sgd(0.1)), None, "ignores the learning rate"),
         (lambda: jaxrl.PPO(optimizer=optax.rprop), None, "cannot be annealed"),
         (lambda: jaxrl.DQN(num_envs=1000, learning_starts=2001), None, "allows 2,000 steps"),
         (jaxrl.DQN, {"learning_starts": [10, 10**6]}, "would never learn"),
-        (jaxrl.DQN, {"priority_exponent": [0.1, 0.9]}, "no effect without prioritized"),
+        (jaxrl.DQN, {"priority_exponent": [0.1, 0.9]}, "no effect unless prioritized"),
         (jaxrl.PPO, {"kl_target": [0.1, 0.9]}, "no effect unless objective"),
-        (jaxrl.SARSA, {"temperature": [0.1, 0.9]}, "no effect when exploration"),
+        (jaxrl.SARSA, {"temperature": [0.1, 0.9]}, "no effect unless exploration is softmax"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )

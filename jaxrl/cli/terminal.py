@@ -6,6 +6,7 @@ import os
 import signal
 import sys
 import threading
+import warnings
 from collections.abc import Iterator
 from typing import Any, TextIO
 
@@ -29,18 +30,23 @@ def postponed_interrupt() -> Iterator[None]:
 
 @contextlib.contextmanager
 def tolerant_output() -> Iterator[None]:
-    """Print the library's notices, and go on if a reader leaves or cannot take a character."""
+    """Print notices and warnings plainly, and survive a closed pipe or a narrow encoding."""
     output: Any = _Output(sys.stdout)
     logger, handler = logging.getLogger("jaxrl"), logging.StreamHandler(output)
     propagates, logger.propagate = logger.propagate, False
     logger.addHandler(handler)
+    usual_format, warnings.formatwarning = warnings.formatwarning, _one_line
     try:
         with contextlib.redirect_stdout(output):
             yield
     finally:
         output.flush()
         logger.removeHandler(handler)
-        logger.propagate = propagates
+        logger.propagate, warnings.formatwarning = propagates, usual_format
+
+
+def _one_line(message: Warning | str, *_: Any, **__: Any) -> str:
+    return f"warning: {message}\n"
 
 
 class _Output:

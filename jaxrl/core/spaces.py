@@ -196,7 +196,7 @@ class Spec(struct.PyTreeNode):
             return Masked(obs, jnp.ones((*batch, *self.action_space.mask_shape), bool))
         return obs
 
-    def choice_space(self, jointly: bool = False) -> Space:
+    def sample_space(self, jointly: bool = False) -> Space:
         """Return what a distribution is over: the actions, or the numbers of their combinations."""
         space = self.action_space
         if isinstance(space, MultiDiscrete) and (jointly or space.joint):

@@ -170,6 +170,9 @@ class SquashedGaussian(NamedTuple):
     def sample(self, normal: Array) -> Array:
         return jnp.tanh(Gaussian(*self).sample(normal))
 
+    def sample_and_log_prob(self, normal: Array) -> tuple[Array, Array]:
+        return self.sample(normal), self.log_prob_of_sample(normal)
+
     def log_prob_of_sample(self, normal: Array) -> Array:
         """Return the log-density of `sample(normal)`. Near ±1 the sample could not be inverted."""
         x = jnp.abs(Gaussian(*self).sample(normal))

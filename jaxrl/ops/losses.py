@@ -42,14 +42,14 @@ def value_loss(values: Array, targets: Array, weights: Scalar = 1.0) -> Array:
 
 
 def q_learning_targets(
-    rewards: Array, next_q: Array, argmax_q: Array, terminated: Array, *, gamma: Scalar
+    rewards: Array, next_q: Array, chooser_q: Array, terminated: Array, *, gamma: Scalar
 ) -> Array:
-    """Return r + γ `next_q`[argmax `argmax_q`]. Both are [..., actions], the rest [...].
+    """Return r + γ `next_q`[argmax `chooser_q`]. Both are [..., actions], the rest [...].
 
     Pass the same values twice for Q-learning, and two different estimates for double Q-learning.
     """
-    chex.assert_equal_shape([next_q, argmax_q])
-    return td_targets(rewards, pick(next_q, argmax_q.argmax(-1)), terminated, gamma=gamma)
+    chex.assert_equal_shape([next_q, chooser_q])
+    return td_targets(rewards, pick(next_q, chooser_q.argmax(-1)), terminated, gamma=gamma)
 
 
 def approximate_kl(log_ratios: Array) -> Array:

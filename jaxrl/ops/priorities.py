@@ -33,13 +33,13 @@ class Priorities(NamedTuple):
             priorities = levels[-1][slots].sum(-1)  # Summed afresh, so no error builds up.
         return self._replace(levels=tuple(reversed(levels)), highest=highest)
 
-    def draw(self, uniforms: Array, *, correction: float | Array) -> tuple[Array, Array]:
+    def draw(self, uniforms: Array, *, beta: float | Array) -> tuple[Array, Array]:
         """Return slots and their importance weights, given [depth, count] uniform numbers.
 
-        A weight is P^(−correction), scaled so that the largest in the batch is 1.
+        A weight is P^(−beta), scaled so that the largest in the batch is 1.
         """
         slots = jnp.zeros(uniforms.shape[1], jnp.int32)
         for level, uniform in zip(self.levels, uniforms, strict=True):
             slots = slots * _FAN_OUT + sample_index(level[slots], uniform)
         priorities = self.levels[-1][jnp.divmod(slots, _FAN_OUT)]
-        return slots, (priorities.min() / priorities) ** correction
+        return slots, (priorities.min() / priorities) ** beta

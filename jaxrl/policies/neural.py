@@ -52,7 +52,7 @@ class ActorPolicy(NeuralPolicy):
         return self.distribution_of(self.outputs("actor", obs), split_mask(obs)[1])
 
     def distribution_of(self, outputs: Array, mask: Array | None) -> ops.ActorDistribution:
-        space = self.choice_space
+        space = self.sample_space
         if isinstance(space, Box):
             return ops.Gaussian(outputs, jnp.broadcast_to(self.params["log_std"], outputs.shape))
         if isinstance(space, MultiDiscrete):
@@ -79,8 +79,8 @@ class QPolicy(NeuralPolicy):
     network: Network = struct.field(pytree_node=False)
 
     @property
-    def choice_space(self) -> Space:
-        return self.spec.choice_space(jointly=True)
+    def sample_space(self) -> Space:
+        return self.spec.sample_space(jointly=True)
 
     def scaled_q_values(self, obs: Observation) -> Array:
         """Return the network's outputs, [..., actions], in units of `reward_scale`."""

@@ -45,9 +45,9 @@ class Policy(struct.PyTreeNode):
         return False
 
     @property
-    def choice_space(self) -> Space:
+    def sample_space(self) -> Space:
         """What `distribution` is over."""
-        return self.spec.choice_space()
+        return self.spec.sample_space()
 
     def check_single(self) -> None:
         if self.is_stacked:
@@ -63,9 +63,9 @@ class Policy(struct.PyTreeNode):
         """Return what `value` does, for observations that need no checking."""
         raise NotImplementedError
 
-    def blank_choice(self, *batch: int) -> Array:
+    def zero_sample(self, *batch: int) -> Array:
         """Return zeros shaped like samples of `distribution`. Continuous ones are flat."""
-        space = self.choice_space
+        space = self.sample_space
         shape = (math.prod(space.shape),) if isinstance(space, Box) else space.shape
         return jnp.zeros((*batch, *shape), space.dtype)
 
@@ -125,7 +125,7 @@ class Policy(struct.PyTreeNode):
         space = self.spec.action_space
         if isinstance(space, Box):
             return space.from_unit(sample.reshape((*sample.shape[:-1], *space.shape)))
-        if isinstance(space, MultiDiscrete) and isinstance(self.choice_space, Discrete):
+        if isinstance(space, MultiDiscrete) and isinstance(self.sample_space, Discrete):
             return space.from_index(sample)
         return sample
 
@@ -155,7 +155,7 @@ def _step(
     if key is None:
         return policy.to_action(distribution.mode()), memory
     batch = batch_shape(policy.spec.observation_space, split_mask(obs)[0])
-    noise = action_noise(key, policy.choice_space, batch)
+    noise = action_noise(key, policy.sample_space, batch)
     return policy.to_action(distribution.sample(noise)), memory
 
 

@@ -72,17 +72,6 @@ def grid_maps(env: Any, gamma: float | None = None, policy: PyTree = None) -> li
     return maps
 
 
-def draw(env: Environment, policy: PyTree = None, *, gamma: float | None = None) -> Any:
-    """Return a Matplotlib figure of a grid task's optimal values and actions.
-
-    Given a trained `policy`, its values and greedy actions are drawn beside them. `gamma` is 1 by
-    default, or 0.9 for a task that never ends; pass the agent's own to compare values.
-    """
-    from jaxrl.report.grid_pictures import figure
-
-    return figure(grid_maps(env, gamma, policy))
-
-
 def default_gamma(env: Environment) -> float:
     return 1.0 if table_of(env).terminated.any() else 0.9
 

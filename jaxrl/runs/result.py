@@ -4,6 +4,7 @@ import copy
 import dataclasses
 import functools
 import operator
+import warnings
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +13,7 @@ import numpy as np
 from jax.typing import ArrayLike
 
 from jaxrl.core import trees
-from jaxrl.core.errors import JaxrlError, notify
+from jaxrl.core.errors import JaxrlError
 from jaxrl.core.files import local_path
 from jaxrl.core.types import FilePath, Keywords
 from jaxrl.policies import Policy
@@ -187,7 +188,7 @@ def load_all(*folders: FilePath) -> list[Result]:
         runs = [] if (folder / files.CONFIG).exists() else sorted(file.parent for file in configs)
         if finished := [path for path in runs if (path / files.SUMMARY).exists()]:
             for path in sorted({*runs} - {*finished}):
-                notify(f"Leaving out {path}, which is not a finished run.")
+                warnings.warn(f"Leaving out {path}, which is not a finished run.", stacklevel=2)
         for path in finished or runs or [folder]:
             found.setdefault(path.resolve(), path)
     return [load(path) for path in found.values()]

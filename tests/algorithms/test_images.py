@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import jaxrl
+from jaxrl.algorithms import shared
 from jaxrl.core.protocols import Transition
 from jaxrl.core.spaces import Box, Discrete, Spec
 from jaxrl.networks.images import patches
@@ -64,14 +65,16 @@ def test_matmul_has_the_usual_gradient(shape):
 def test_the_torso_follows_the_shape(shape, layers):
     network = Network(Box(shape), (8,), "relu", 3)
     outputs, variables = jax.eval_shape(network.init_with_output, KEY, jnp.zeros((2, 5, *shape)))
-    assert outputs.shape == (2, 5, 3)
+    assert outputs[0].shape == (2, 5, 3)
     assert sum(name.startswith("conv") for name in variables["params"]) == layers
 
 
 @pytest.mark.parametrize("shape", [(19, 19, 3), (16, 21), (37, 50, 1), (84, 84, 1), (3, 17, 22)])
 def test_every_pixel_can_change_the_output(shape):
     network, image = Network(Box(shape), (), "tanh", 1), jnp.zeros(shape)
-    slopes = jax.jit(jax.grad(lambda x: network.apply(network.init(KEY, image), x).sum()))(image)
+    slopes = jax.jit(jax.grad(lambda x: network.run(network.init_params(KEY, image), x).sum()))(
+        image
+    )
     assert (slopes != 0).all()
 
 
@@ -82,8 +85,9 @@ def test_channels_may_come_first_and_the_guess_is_shown_and_overridden(cli):
         algo, spec = small("dqn", **options), Spec(Box(obs.shape[1:], "uint8"), Discrete(2), 9)
 
         def seen():
-            state = algo.track_observations(algo.init(KEY, spec), Transition(obs, *[None] * 5))
-            return state.policy.state_value(obs), state.policy.params
+            batch = Transition(obs, *[None] * 5)
+            policy = shared.update_observation_stats(algo.init(KEY, spec).policy, batch)
+            return policy.state_value(obs), policy.params
 
         return jax.jit(seen)()
 

@@ -1,6 +1,7 @@
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 import pytest
 
 import jaxrl
@@ -60,17 +61,16 @@ def test_the_mean_gradient_is_the_exact_gradient(cls, settings, exact_critic):
                 layers["output"]["kernel"] = tables[name]
             return state
 
-        def descend(self, state, loss, data, clock):
-            grads = jax.grad(lambda p: loss(state.policy.replace(params=p), data)[0])(
-                state.policy.params
-            )
-            return state, {
-                str(i): -g for i, g in enumerate(grads["actor"]["output"]["kernel"].ravel())
-            }
+        def update(self, state, *arguments):
+            after, _ = super().update(state, *arguments)
+            old, new = (s.policy.params["actor"]["output"]["kernel"] for s in (state, after))
+            steps = {str(i): step for i, step in enumerate((new - old).ravel())}
+            return after.replace(policy=state.policy), steps
 
     # REINFORCE's rollouts cut episodes in two, which must not matter.
     shape = dict(num_envs=100, num_steps=3 if cls is jaxrl.REINFORCE else 2, hidden_sizes=())
-    algo = Frozen(gamma=1, entropy_coef=0, normalize_rewards=False, **shape, **settings)
+    plain = dict(optimizer=optax.sgd(1.0), max_grad_norm=np.inf, normalize_rewards=False)
+    algo = Frozen(gamma=1, entropy_coef=0, **plain, **shape, **settings)
     metrics = train_many(algo, jaxrl.make(FORK), 1_200_000, seeds=1).metrics
     per_episode = [2 * metrics[str(i)].mean() for i in range(6)]
     np.testing.assert_allclose(per_episode, jax.grad(exact_return)(LOGITS).ravel(), atol=0.006)

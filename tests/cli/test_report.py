@@ -91,6 +91,7 @@ def test_runs_on_different_tasks_are_listed_and_not_ranked(cli):
     cli("train sarsa --env Maze --num-seeds 4 --out all/firm")
     cli("train sarsa --env Maze --num-seeds 4 --env-param slip=0.4 --out all/icy")
     shutil.copytree("all/icy", "all/unfinished", ignore=shutil.ignore_patterns("summary.json"))
-    assert "Leaving out all/unfinished" in cli("report all --out pages/")[2]
+    with pytest.warns(UserWarning, match="Leaving out all/unfinished"):
+        cli("report all --out pages/")
     page = Path("pages/report.html").read_text()
     assert "<td>Maze slip=0.4</td>" in page and "Side by side" not in page

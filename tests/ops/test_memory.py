@@ -47,7 +47,7 @@ def test_priorities_are_drawn_in_proportion(capacity):
     tree = ops.Priorities.create(capacity).set(slots, jnp.array([9.0, 3, 4]))
     tree = tree.set(jnp.array([0, 0]), jnp.ones(2))
     uniforms = np.random.default_rng(0).random((ops.Priorities.depth(capacity), 20_000), "float32")
-    drawn, weights = tree.draw(uniforms, correction=1.0)
+    drawn, weights = tree.draw(uniforms, beta=1.0)
     assert set(drawn.tolist()) == set(slots.tolist()) and tree.highest == 9
     np.testing.assert_allclose(np.bincount(drawn)[slots] / 20_000, [1 / 8, 3 / 8, 4 / 8], atol=0.01)
     # Full correction makes every item count equally.

@@ -62,14 +62,14 @@ def test_a_config_and_an_experiment_give_the_commands_runs(cli, monkeypatch):
 
 def test_a_mistaken_option_is_named():
     with pytest.raises(jaxrl.JaxrlError, match="Did you mean num_seeds"):
-        jaxrl.run(jaxrl.SARSA(), jaxrl.make("Maze"), 100, seeds=2)
+        jaxrl.run(jaxrl.SARSA(), jaxrl.make("Maze"), 100, num_seed=2)
 
 
 def test_an_observer_gets_every_point_of_every_agent_once(monkeypatch):
     events = []
     monkeypatch.setattr(ProgressBar, "__enter__", lambda bar: vars(bar).update(wanted) or bar)
     wanted = dict(metric_names=None, on_point=events.append)
-    with_room(monkeypatch, 2.4e7)
+    with_room(monkeypatch, 8e6)
     sweep = {"gamma": [0.9, 1], "num_envs": [1, 2]}
     result = jaxrl.run(jaxrl.QLearning(), jaxrl.make("Maze"), 400, num_seeds=500, sweep=sweep)
     assert len({event.agents[0] for event in events}) > 2  # There are more waves than groups.

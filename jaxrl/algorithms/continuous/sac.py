@@ -19,8 +19,8 @@ _CRITICS, _ACTOR = ["critics"], ["actor", "log_temperature"]  # Entries of `poli
 
 class SACState(struct.PyTreeNode):
     policy: TwinCriticPolicy  # The actor, both critics and log α, with their normalisation.
-    critic_optimizer_state: optax.OptState
-    actor_optimizer_state: optax.OptState
+    critic_opt_state: optax.OptState
+    actor_opt_state: optax.OptState
     reward_stats: ops.RewardStats | None
     target_params: Params  # A moving average of `policy.params`. Only its critics are used.
     replay: ops.Replay
@@ -34,25 +34,25 @@ class SACNoise(NamedTuple):
     action: Array  # Standard normal, for the action in the actor's loss.
 
 
-class SAC(shared.ReplayFields):
+class SAC(shared.ReplaySettings):
     """Soft actor-critic, with a learned temperature (Haarnoja et al., 2018).
 
     The actor maximises Q(s, a) − α log π(a|s), so it stays as random as the task allows. The
-    temperature α rises while the entropy is below its target, and falls while it is above.
+    temperature α rises while the entropy is below its target, and falls while it is above. It
+    inherits gamma, learning_rate, replay's sizes, and normalisation, which is on.
 
     >>> import jaxrl
     >>> algo = SAC(hidden_sizes=(8,), learning_starts=100)
     >>> trained = jaxrl.train(algo, jaxrl.make("Pendulum-v1"), jax.random.key(0), total_steps=500)
-    >>> first, *_, last = trained.metrics["temperature"][20:]  # From the first gradient step.
-    >>> bool(last < first)  # A new actor is more random than the target, so α falls.
+    >>> bool(trained.metrics["temperature"][-1] < algo.temperature)  # It starts out too random.
     True
     """
 
     batch_size: int = 128
     target_rate: float = setting(0.005, "τ: how far the targets move at each step.", 0, 1)
-    temperature: float = setting(0.01, "The first value of α.", 1e-9)
+    temperature: float = setting(0.01, "The first α, in units of normalised rewards.", 1e-9)
     target_entropy: float = setting(-1.0, "For each dimension of an action in [-1, 1].", -100, 0.69)
-    noise_correlation: float = setting(0.0, "Of exploration noise, from step to step.", 0, 1)
+    noise_correlation: float = setting(0.0, "Of exploration noise in time. The paper has 0.", 0, 1)
 
     def init(self, key: Array, spec: Spec) -> SACState:
         policy = shared.init_twin_critics(self, key, spec)
@@ -60,8 +60,8 @@ class SAC(shared.ReplayFields):
         policy = policy.replace(params=policy.params | {"log_temperature": log_temperature})
         return SACState(
             policy=policy,
-            critic_optimizer_state=shared.init_optimizer(self, policy, only=_CRITICS),
-            actor_optimizer_state=shared.init_optimizer(self, policy, only=_ACTOR),
+            critic_opt_state=shared.init_optimizer(self, policy, only=_CRITICS),
+            actor_opt_state=shared.init_optimizer(self, policy, only=_ACTOR),
             reward_stats=shared.init_reward_stats(self),
             target_params=policy.params,
             replay=shared.init_replay(self, policy),
@@ -77,50 +77,46 @@ class SAC(shared.ReplayFields):
         return state.policy.to_action(sample), noise, sample  # Replay keeps it in [-1, 1].
 
     def update(
-        self, state: SACState, batch: Transition, noise: SACNoise, clock: Clock
+        self, state: SACState, rollout: Transition, noise: SACNoise, clock: Clock
     ) -> tuple[SACState, Metrics]:
         """Store a rollout, update the normalisation, and call `learn` num_updates times."""
-        replay = shared.add_rollout(state.replay, batch)
+        replay = shared.add_rollout(state.replay, rollout)
         policy, reward_stats = shared.update_reward_scale(
-            state.policy, state.reward_stats, batch, gamma=self.gamma
+            state.policy, state.reward_stats, rollout, gamma=self.gamma
         )
-        policy = shared.update_observation_stats(policy, batch)
+        policy = shared.update_observation_stats(policy, rollout)
         state = state.replace(policy=policy, reward_stats=reward_stats, replay=replay)
         return shared.run_updates(self, self.learn, state, noise, clock)
 
     def learn(self, state: SACState, noise: SACNoise, clock: Clock) -> tuple[SACState, Metrics]:
         """Take one step of the critics, then of the actor and α, then of the targets."""
-        policy, optimizer = state.policy, shared.make_optimizer(self, clock)  # Adam, with clipping.
+        policy, critic_opt, actor_opt = state.policy, state.critic_opt_state, state.actor_opt_state
+        optimizer = shared.make_optimizer(self, clock)  # Clipping and Adam, at the annealed rate.
         batch, discounts = shared.sample_batch(self, state.replay, state.replay.draw(noise.replay))
         temperature = jnp.exp(policy.params["log_temperature"])
 
-        # 1. y = r + γ (min Q_target(s′, a′) − α log π(a′|s′)), or r alone after a termination.
-        # Rewards are divided by the reward scale, and `scaled_q_values` are in the same units.
-        target = policy.replace(params=state.target_params)
+        # 1. y = r + γ (min Q_target(s′, a′) − α log π(a′|s′)), or r alone after a termination. With
+        # n_step the discount is γⁿ. All are in units of the running RMS of the return.
         next_pi = policy.squashed_gaussian(batch.next_obs)
-        next_q = target.scaled_q_values(batch.next_obs, next_pi.sample(noise.next_action)).min(0)
-        soft_values = next_q - temperature * next_pi.log_prob_of_sample(noise.next_action)
+        next_action, next_log_prob = next_pi.sample_and_log_prob(noise.next_action)
+        target = policy.replace(params=state.target_params)
+        next_q = target.scaled_q_values(batch.next_obs, next_action).min(0)
+        soft_values = next_q - temperature * next_log_prob
         rewards = batch.reward / policy.reward_scale
         targets = ops.td_targets(rewards, soft_values, batch.terminated, gamma=discounts)
 
         # 2. Fit both critics to y.
-        grads, fit = shared.gradient(self.critic_loss, policy, batch, targets, only=_CRITICS)
-        policy, critic = shared.gradient_step(
-            optimizer, policy, state.critic_optimizer_state, grads
-        )
+        grads, metrics = shared.gradient(self.critic_loss, policy, batch, targets, only=_CRITICS)
+        policy, critic_opt = shared.gradient_step(optimizer, policy, critic_opt, grads)
 
         # 3. Improve the actor against the new critics, and adjust α.
-        grads, metrics = shared.gradient(
-            self.actor_loss, policy, batch.obs, noise.action, only=_ACTOR
-        )
-        policy, actor = shared.gradient_step(optimizer, policy, state.actor_optimizer_state, grads)
+        grads, more = shared.gradient(self.actor_loss, policy, batch.obs, noise.action, only=_ACTOR)
+        policy, actor_opt = shared.gradient_step(optimizer, policy, actor_opt, grads)
+        state = state.replace(policy=policy, critic_opt_state=critic_opt, actor_opt_state=actor_opt)
 
         # 4. Move the targets a fraction τ towards the new weights.
-        target_params = shared.polyak_update(
-            state.target_params, policy.params, rate=self.target_rate
-        )
-        state = SACState(policy, critic, actor, state.reward_stats, target_params, state.replay)
-        return state, {**fit, **metrics, "temperature": temperature}
+        moved = shared.polyak_update(state.target_params, policy.params, rate=self.target_rate)
+        return state.replace(target_params=moved), {**metrics, **more, "temperature": temperature}
 
     def critic_loss(
         self, policy: TwinCriticPolicy, batch: Transition, targets: Array
@@ -133,19 +129,16 @@ class SAC(shared.ReplayFields):
     def actor_loss(
         self, policy: TwinCriticPolicy, obs: Observation, noise: Array
     ) -> tuple[Array, Metrics]:
-        """Return the sum of the actor's loss and α's. Neither has a gradient in the other.
+        """Return mean(α log π − min Q) + log α (H − target), with α, and then H, held constant.
 
         `noise` reparameterises the action at each of `obs`, so that gradients flow through it.
         """
-        pi, log_temperature = policy.squashed_gaussian(obs), policy.params["log_temperature"]
-        q_values = policy.scaled_q_values(obs, pi.sample(noise)).min(0)
-        entropy = -pi.log_prob_of_sample(noise).mean()
-        policy_loss = -q_values.mean() - jax.lax.stop_gradient(jnp.exp(log_temperature)) * entropy
-        excess = jax.lax.stop_gradient(entropy) - self.target_entropy * noise.shape[-1]
-        return policy_loss + log_temperature * excess, {
-            "policy_loss": policy_loss,
-            "entropy": entropy,
-        }
+        log_alpha, constant = policy.params["log_temperature"], jax.lax.stop_gradient
+        action, log_prob = policy.squashed_gaussian(obs).sample_and_log_prob(noise)
+        q_values, entropy = policy.scaled_q_values(obs, action).min(0), -log_prob.mean()
+        policy_loss = -q_values.mean() - constant(jnp.exp(log_alpha)) * entropy
+        temperature_loss = log_alpha * (constant(entropy) - self.target_entropy * noise.shape[-1])
+        return policy_loss + temperature_loss, {"policy_loss": policy_loss, "entropy": entropy}
 
     def policy(self, state: SACState) -> TwinCriticPolicy:
         return state.policy
@@ -159,11 +152,11 @@ class SAC(shared.ReplayFields):
         return acting, SACNoise(shared.replay_noise(self, replay_key, iterations), *normals)
 
     def first_memory(self, state: SACState) -> Array:
-        return state.policy.blank_choice(self.num_envs)
+        return state.policy.zero_sample(self.num_envs)
 
     def prepare(self, spec: Spec, total_steps: int) -> Self:
         shared.check_bounded_actions(self, spec)
-        return shared.fit_replay_to_budget(self, total_steps)
+        return shared.cap_buffer_size(self, total_steps)
 
     def adopt(self, state: SACState, policy: TwinCriticPolicy) -> SACState:
         """Start from a trained policy. The temperature starts afresh, as schedules do."""

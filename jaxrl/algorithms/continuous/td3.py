@@ -20,8 +20,8 @@ Delayed = tuple[TwinCriticPolicy, optax.OptState, Params]  # What a delayed step
 
 class TD3State(struct.PyTreeNode):
     policy: TwinCriticPolicy
-    critic_optimizer_state: optax.OptState
-    actor_optimizer_state: optax.OptState
+    critic_opt_state: optax.OptState
+    actor_opt_state: optax.OptState
     reward_stats: ops.RewardStats | None
     target_params: Params  # A moving average of the actor and the critics.
     replay: ops.Replay
@@ -34,7 +34,7 @@ class TD3Noise(NamedTuple):
     smoothing: Array  # Standard normal, for a′ in the critics' target.
 
 
-class TD3(shared.ReplayFields):
+class TD3(shared.ReplaySettings):
     """Twin delayed DDPG (Fujimoto et al., 2018).
 
     A deterministic actor maximises Q(s, a). Three things stop it exploiting Q's errors: targets
@@ -50,16 +50,18 @@ class TD3(shared.ReplayFields):
     batch_size: int = 128
     target_rate: float = setting(0.005, "τ: how far the targets move at each step.", 0, 1)
     exploration_noise: float = setting(0.1, "Its standard deviation, where the bounds are ±1.")
-    noise_correlation: float = setting(0.0, "Of exploration noise, from step to step.", 0, 1)
+    noise_correlation: float = setting(0.0, "Of exploration noise in time. The paper has 0.", 0, 1)
     target_noise: float = setting(0.2, "Standard deviation of the noise on a target's action.")
     target_noise_clip: float = setting(0.5, "That noise is clipped to ± this.")
     policy_delay: int = setting(2, "Critic steps for each step of the actor and the targets.", 1)
 
     def init(self, key: Array, spec: Spec) -> TD3State:
         policy = shared.init_twin_critics(self, key, spec, noise_std=self.exploration_noise)
-        critic, actor = (shared.init_optimizer(self, policy, only) for only in (_CRITICS, _ACTOR))
+        critic_opt, actor_opt = (
+            shared.init_optimizer(self, policy, only) for only in (_CRITICS, _ACTOR)
+        )
         stats, replay = shared.init_reward_stats(self), shared.init_replay(self, policy)
-        return TD3State(policy, critic, actor, stats, policy.params, replay)
+        return TD3State(policy, critic_opt, actor_opt, stats, policy.params, replay)
 
     def act(
         self, state: TD3State, memory: Array, obs: Observation, noise: Array, clock: Clock
@@ -71,16 +73,16 @@ class TD3(shared.ReplayFields):
         return state.policy.to_action(sample), noise, sample
 
     def update(
-        self, state: TD3State, batch: Transition, noise: TD3Noise, clock: Clock
+        self, state: TD3State, rollout: Transition, noise: TD3Noise, clock: Clock
     ) -> tuple[TD3State, Metrics]:
         """Store a rollout, update the normalisation, and call `learn` num_updates times."""
         policy, reward_stats = shared.update_reward_scale(
-            state.policy, state.reward_stats, batch, gamma=self.gamma
+            state.policy, state.reward_stats, rollout, gamma=self.gamma
         )
         state = state.replace(
-            policy=shared.update_observation_stats(policy, batch),
+            policy=shared.update_observation_stats(policy, rollout),
             reward_stats=reward_stats,
-            replay=shared.add_rollout(state.replay, batch),
+            replay=shared.add_rollout(state.replay, rollout),
         )
         numbers = clock.iteration * self.num_updates + jnp.arange(self.num_updates, dtype="uint32")
         return shared.run_updates(self, self.learn, state, (noise, numbers), clock)
@@ -104,22 +106,23 @@ class TD3(shared.ReplayFields):
         # 2. Fit both critics to y.
         optimizer = shared.make_optimizer(self, clock)
         grads, metrics = shared.gradient(self.critic_loss, policy, batch, targets, only=_CRITICS)
-        policy, critic = shared.gradient_step(
-            optimizer, policy, state.critic_optimizer_state, grads
-        )
+        policy, critic_opt = shared.gradient_step(optimizer, policy, state.critic_opt_state, grads)
 
         # 3. Every policy_delay steps, improve the actor and move the targets.
-        def delayed(policy: TwinCriticPolicy, actor: optax.OptState, old: Params) -> Delayed:
+        def delayed(policy: TwinCriticPolicy, actor_opt: optax.OptState, old: Params) -> Delayed:
             grads, _ = shared.gradient(self.actor_loss, policy, batch.obs, only=_ACTOR)
             optimizer = shared.make_optimizer(self, clock)
-            policy, actor = shared.gradient_step(optimizer, policy, actor, grads)
-            return policy, actor, shared.polyak_update(old, policy.params, rate=self.target_rate)
+            policy, actor_opt = shared.gradient_step(optimizer, policy, actor_opt, grads)
+            moved = shared.polyak_update(old, policy.params, rate=self.target_rate)
+            return policy, actor_opt, moved
 
-        before = policy, state.actor_optimizer_state, state.target_params
-        policy, actor, target_params = jax.lax.cond(
+        before = policy, state.actor_opt_state, state.target_params
+        policy, actor_opt, target_params = jax.lax.cond(
             number % self.policy_delay == 0, delayed, lambda *same: same, *before
         )
-        state = TD3State(policy, critic, actor, state.reward_stats, target_params, state.replay)
+        state = TD3State(
+            policy, critic_opt, actor_opt, state.reward_stats, target_params, state.replay
+        )
         return state, metrics
 
     def critic_loss(
@@ -146,11 +149,11 @@ class TD3(shared.ReplayFields):
 
     def first_memory(self, state: TD3State) -> Array:
         """The memory is the last step's exploration noise."""
-        return state.policy.blank_choice(self.num_envs)
+        return state.policy.zero_sample(self.num_envs)
 
     def prepare(self, spec: Spec, total_steps: int) -> Self:
         shared.check_bounded_actions(self, spec)
-        return shared.fit_replay_to_budget(self, total_steps)
+        return shared.cap_buffer_size(self, total_steps)
 
     def adopt(self, state: TD3State, policy: TwinCriticPolicy) -> TD3State:
         return shared.warm_start(state, policy).replace(target_params=policy.params)

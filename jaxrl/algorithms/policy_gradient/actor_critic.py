@@ -21,7 +21,7 @@ _WITH_Q = "q", "advantage"  # These learn Q(s, a) beside V(s).
 
 class ActorCriticState(struct.PyTreeNode):
     policy: ActorPolicy
-    optimizer_state: optax.OptState
+    opt_state: optax.OptState
     reward_stats: ops.RewardStats | None
 
 
@@ -34,7 +34,7 @@ class Sample(NamedTuple):
     target: Array  # For the critic.
 
 
-class ActorCritic(shared.DeepFields):
+class ActorCritic(shared.DeepSettings):
     """Policy gradient with a learned critic; with `signal="k-step"`, A2C (Mnih et al., 2016).
 
     After each rollout, θ ← θ + α Σₜ Ψₜ ∇ log π(aₜ | sₜ), where the signal Ψ is one of:
@@ -71,11 +71,11 @@ class ActorCritic(shared.DeepFields):
         policy_key, q_key = jax.random.split(key)
         policy = shared.init_actor_critic(self, policy_key, spec)
         if self.signal in _WITH_Q:
-            inputs = shared.example_input(spec), _action_input(spec, policy.blank_choice())
+            inputs = shared.example_input(spec), _action_input(spec, policy.zero_sample())
             q_params = self.q_network(spec).init_params(q_key, *inputs)
             policy = policy.replace(params=policy.params | {"q": q_params})
-        optimizer_state = shared.init_optimizer(self, policy)
-        return ActorCriticState(policy, optimizer_state, shared.init_reward_stats(self))
+        opt_state = shared.init_optimizer(self, policy)
+        return ActorCriticState(policy, opt_state, shared.init_reward_stats(self))
 
     def act(
         self, state: ActorCriticState, memory: None, obs: Observation, noise: Array, clock: Clock
@@ -84,14 +84,20 @@ class ActorCritic(shared.DeepFields):
         return state.policy.to_action(sample), None, sample
 
     def update(
-        self, state: ActorCriticState, batch: Transition, key: Array, clock: Clock
+        self, state: ActorCriticState, rollout: Transition, key: Array, clock: Clock
     ) -> tuple[ActorCriticState, Metrics]:
         """Take one gradient step on a rollout, whose arrays are [num_steps, num_envs, ...]."""
         policy, reward_stats = shared.update_reward_scale(
-            state.policy, state.reward_stats, batch, gamma=self.gamma
+            state.policy, state.reward_stats, rollout, gamma=self.gamma
         )
-        values, next_values = policy.scaled_value(batch.obs), policy.scaled_value(batch.next_obs)
-        rewards, ends = batch.reward / policy.reward_scale, (batch.terminated, batch.truncated)
+        values, next_values = (
+            policy.scaled_value(rollout.obs),
+            policy.scaled_value(rollout.next_obs),
+        )
+        rewards, ends = (
+            rollout.reward / policy.reward_scale,
+            (rollout.terminated, rollout.truncated),
+        )
         if self.signal in ("td", "k-step"):
             n = 1 if self.signal == "td" else self.n_step
             returns = ops.n_step_returns(rewards, next_values, *ends, gamma=self.gamma, n=n)
@@ -101,15 +107,15 @@ class ActorCritic(shared.DeepFields):
                 rewards, values, next_values, *ends, gamma=self.gamma, gae_lambda=self.gae_lambda
             )
         targets = values + advantages
-        samples = flatten_batch(Sample(batch.obs, batch.extras, advantages, targets))
+        samples = flatten_batch(Sample(rollout.obs, rollout.extras, advantages, targets))
 
         grads, metrics = shared.gradient(self.loss, policy, samples)
-        policy, optimizer_state = shared.gradient_step(
-            shared.make_optimizer(self, clock), policy, state.optimizer_state, grads
+        policy, opt_state = shared.gradient_step(
+            shared.make_optimizer(self, clock), policy, state.opt_state, grads
         )
-        policy = shared.update_observation_stats(shared.clip_std(policy), batch)
+        policy = shared.update_observation_stats(shared.clip_std(policy), rollout)
         metrics = {**metrics, "explained_variance": ops.explained_variance(values, targets)}
-        return ActorCriticState(policy, optimizer_state, reward_stats), metrics
+        return ActorCriticState(policy, opt_state, reward_stats), metrics
 
     def loss(self, policy: ActorPolicy, samples: Sample) -> tuple[Array, Metrics]:
         """Return the loss of `policy`'s weights on a rollout's `samples`, and its metrics."""
@@ -130,14 +136,14 @@ class ActorCritic(shared.DeepFields):
         return ops.pick(outputs, action) if given is None else outputs[..., 0]
 
     def q_network(self, spec: Spec) -> Network:
-        outputs = getattr(spec.choice_space(), "n", 1)
+        outputs = getattr(spec.sample_space(), "n", 1)
         return shared.make_network(self, spec, outputs, output_gain=shared.SMALL_GAIN)
 
     def policy(self, state: ActorCriticState) -> ActorPolicy:
         return state.policy
 
     def noise(self, key: Array, spec: Spec, iterations: int) -> tuple[Array, Array]:
-        return shared.on_policy_noise(self, key, spec.choice_space(), iterations)
+        return shared.on_policy_noise(self, key, spec.sample_space(), iterations)
 
     def adopt(self, state: ActorCriticState, policy: ActorPolicy) -> ActorCriticState:
         return shared.warm_start(state, policy)
@@ -145,7 +151,7 @@ class ActorCritic(shared.DeepFields):
 
 def _action_input(spec: Spec, action: Array) -> Array | None:
     """Return an action as Q's network takes it, or None where each action has an output."""
-    space = spec.choice_space()
+    space = spec.sample_space()
     if isinstance(space, MultiDiscrete):
         return jax.nn.one_hot(action, max(space.sizes), dtype="float32")
     return None if isinstance(space, Discrete) else action

@@ -18,7 +18,7 @@ _PENALTY = when(objective="kl-penalty")
 
 class PPOState(struct.PyTreeNode):
     policy: ActorPolicy  # The actor and the critic, with their normalisation.
-    optimizer_state: optax.OptState
+    opt_state: optax.OptState
     reward_stats: ops.RewardStats | None
     kl_coef: Array
 
@@ -34,11 +34,12 @@ class Sample(NamedTuple):
     target: Array  # The λ-return, for the critic.
 
 
-class PPO(shared.DeepFields):
+class PPO(shared.DeepSettings):
     """Proximal policy optimisation (Schulman et al., 2017).
 
     Each rollout is reused for several epochs of minibatch steps, on an objective that keeps the
     policy near the one that collected it: by clipping probability ratios, or by a KL penalty.
+    It inherits gamma, learning_rate, the networks' sizes, and normalisation, which is on.
 
     >>> import jax, jaxrl
     >>> env, key = jaxrl.make("Maze", layout="S..G"), jax.random.key(0)
@@ -50,9 +51,7 @@ class PPO(shared.DeepFields):
     num_envs: int = 8
     num_steps: int = 128
     num_epochs: int = setting(4, "Passes over each rollout.", 1, 10_000)
-    num_minibatches: int = setting(
-        4, "Gradient steps in a pass.", 1, check=shared.check_minibatches
-    )
+    num_minibatches: int = setting(4, "Minibatches in a pass.", 1, check=shared.check_minibatches)
     gae_lambda: float = setting(0.95, "GAE's λ: 0 is one-step TD, 1 is Monte Carlo.", 0, 1)
     clip_eps: float = setting(0.2, "Probability ratios are clipped to 1 ± this.")
     value_coef: float = setting(0.5, "Weight of the critic's loss.")
@@ -67,64 +66,64 @@ class PPO(shared.DeepFields):
 
     def init(self, key: Array, spec: Spec) -> PPOState:
         policy = shared.init_actor_critic(self, key, spec, recurrent=self.recurrent)
-        optimizer_state, stats = shared.init_optimizer(self, policy), shared.init_reward_stats(self)
-        return PPOState(policy, optimizer_state, stats, jnp.float32(self.kl_coef))
+        opt_state, stats = shared.init_optimizer(self, policy), shared.init_reward_stats(self)
+        return PPOState(policy, opt_state, stats, jnp.float32(self.kl_coef))
 
     def act(
         self, state: PPOState, memory: Memory, obs: Observation, noise: Array, clock: Clock
     ) -> tuple[Array, Memory, shared.ActorStep]:
-        """Sample an action. `memory` is the hidden state of a recurrent policy, and else None."""
+        """Sample an action, from `noise` in place of a key. `memory` is None unless recurrent."""
         distribution, next_memory = state.policy.observe(memory, obs)
         sample = distribution.sample(noise)
         extras = shared.ActorStep(distribution, sample, memory, next_memory)
         return state.policy.to_action(sample), next_memory, extras
 
     def update(
-        self, state: PPOState, batch: Transition, key: Array, clock: Clock
+        self, state: PPOState, rollout: Transition, key: Array, clock: Clock
     ) -> tuple[PPOState, Metrics]:
         """Learn from one rollout, whose arrays are [num_steps, num_envs, ...]."""
-        # 1. Rescale rewards. The critic's values are in the same units, hence `scaled_value`.
+        # 1. Divide rewards by the running RMS of the return. `scaled_value` is in those units too.
         policy, reward_stats = shared.update_reward_scale(
-            state.policy, state.reward_stats, batch, gamma=self.gamma
+            state.policy, state.reward_stats, rollout, gamma=self.gamma
         )
-        rewards = batch.reward / policy.reward_scale
+        rewards = rollout.reward / policy.reward_scale
 
-        # 2. Estimate advantages and the critic's targets, once for the whole rollout.
-        obs, next_obs = shared.policy_inputs(batch)
+        # 2. Estimate advantages. A truncated episode is bootstrapped, and a terminated one is not.
+        obs, next_obs = shared.policy_inputs(rollout)  # If recurrent, each has its hidden state.
         values, next_values = policy.scaled_value(obs), policy.scaled_value(next_obs)
-        ends = batch.terminated, batch.truncated
+        ends = rollout.terminated, rollout.truncated
         advantages = ops.gae(
             rewards, values, next_values, *ends, gamma=self.gamma, gae_lambda=self.gae_lambda
         )
-        targets, old, action = values + advantages, batch.extras.distribution, batch.extras.sample
+        targets = values + advantages
+        old, action = rollout.extras.distribution, rollout.extras.sample  # As `act` kept them.
         samples = flatten_batch(Sample(obs, action, old, old.log_prob(action), advantages, targets))
 
         # 3. Take a gradient step on each of num_epochs × num_minibatches shuffled minibatches.
-        optimizer = shared.make_optimizer(self, clock)  # Adam, after clipping the gradient's norm.
+        # If recurrent, they hold whole sequences, and gradients flow back through time.
+        optimizer = shared.make_optimizer(self, clock)  # Clipping and Adam, at the annealed rate.
 
         def learn(state: PPOState, minibatch: Sample) -> tuple[PPOState, Metrics]:
-            policy, optimizer_state = state.policy, state.optimizer_state
+            policy, opt_state = state.policy, state.opt_state
             grads, metrics = shared.gradient(self.loss, policy, minibatch, kl_coef=state.kl_coef)
-            policy, optimizer_state = shared.gradient_step(
-                optimizer, policy, optimizer_state, grads
-            )
+            policy, opt_state = shared.gradient_step(optimizer, policy, opt_state, grads)
             policy = shared.clip_std(policy)  # A Gaussian stays no wider than the action's range.
-            return state.replace(policy=policy, optimizer_state=optimizer_state), metrics
+            return state.replace(policy=policy, opt_state=opt_state), metrics
 
         state = state.replace(policy=policy, reward_stats=reward_stats)
         state, metrics = shared.run_epochs(self, learn, state, samples, key)
         metrics["explained_variance"] = ops.explained_variance(values, targets)
 
-        # 4. With a KL penalty, measure how far the policy has moved, and adapt β.
+        # 4. With a KL penalty, double or halve β if the KL is off its target by a factor of 1.5.
         if self.objective == "kl-penalty":
-            rollout = shared.as_one_minibatch(self, samples)
-            kl = rollout.old.kl(state.policy.distribution(rollout.obs)).mean()
+            whole = shared.as_one_minibatch(self, samples)
+            kl = whole.old.kl(state.policy.distribution(whole.obs)).mean()
             metrics |= {"kl": kl, "kl_coef": state.kl_coef}
             if self.adaptive_kl:
                 state = state.replace(kl_coef=ops.adapt_kl_coef(state.kl_coef, kl, self.kl_target))
 
         # 5. Update the observation normaliser. Any earlier, and the ratios would not start at 1.
-        return state.replace(policy=shared.update_observation_stats(state.policy, batch)), metrics
+        return state.replace(policy=shared.update_observation_stats(state.policy, rollout)), metrics
 
     def loss(self, policy: ActorPolicy, samples: Sample, kl_coef: Array) -> tuple[Array, Metrics]:
         """Return the loss on one minibatch, and its metrics.
@@ -156,7 +155,7 @@ class PPO(shared.DeepFields):
 
     def noise(self, key: Array, spec: Spec, iterations: int) -> tuple[Array, Array]:
         """Draw the `noise` of many calls to `act`, and the `key` of each `update`, in advance."""
-        return shared.on_policy_noise(self, key, spec.choice_space(), iterations)
+        return shared.on_policy_noise(self, key, spec.sample_space(), iterations)
 
     def first_memory(self, state: PPOState) -> Memory:
         return state.policy.blank_memory(self.num_envs)

@@ -16,7 +16,7 @@ from jaxrl.policies import ActorPolicy
 
 class ReinforceState(struct.PyTreeNode):
     policy: ActorPolicy
-    optimizer_state: optax.OptState
+    opt_state: optax.OptState
     reward_stats: ops.RewardStats | None
     episode_buffer: ops.EpisodeBuffer  # Steps wait here until their episode ends.
 
@@ -29,7 +29,7 @@ class Sample(NamedTuple):
     complete: Array  # Whether a step's episode has just ended. The loss ignores the others.
 
 
-class REINFORCE(shared.DeepFields):
+class REINFORCE(shared.DeepSettings):
     """Monte Carlo policy gradient (Williams, 1992).
 
     Once an episode has ended, θ ← θ + α Σₜ (Gₜ − V(sₜ)) ∇ log π(aₜ | sₜ), and the baseline V is
@@ -51,9 +51,9 @@ class REINFORCE(shared.DeepFields):
     def init(self, key: Array, spec: Spec) -> ReinforceState:
         policy = shared.init_actor_critic(self, key, spec, with_critic=self.baseline)
         steps = ops.EpisodeBuffer.create(spec, self.num_envs).steps
-        buffer = ops.EpisodeBuffer(steps._replace(action=policy.blank_choice(*steps.reward.shape)))
-        optimizer_state = shared.init_optimizer(self, policy)
-        return ReinforceState(policy, optimizer_state, shared.init_reward_stats(self), buffer)
+        buffer = ops.EpisodeBuffer(steps._replace(action=policy.zero_sample(*steps.reward.shape)))
+        opt_state = shared.init_optimizer(self, policy)
+        return ReinforceState(policy, opt_state, shared.init_reward_stats(self), buffer)
 
     def act(
         self, state: ReinforceState, memory: None, obs: Observation, noise: Array, clock: Clock
@@ -62,13 +62,13 @@ class REINFORCE(shared.DeepFields):
         return state.policy.to_action(sample), None, sample
 
     def update(
-        self, state: ReinforceState, batch: Transition, key: Array, clock: Clock
+        self, state: ReinforceState, rollout: Transition, key: Array, clock: Clock
     ) -> tuple[ReinforceState, Metrics]:
         """Take one gradient step on the episodes that ended during a rollout."""
         policy, reward_stats = shared.update_reward_scale(
-            state.policy, state.reward_stats, batch, gamma=self.gamma
+            state.policy, state.reward_stats, rollout, gamma=self.gamma
         )
-        sampled = batch._replace(action=batch.extras, extras=None)
+        sampled = rollout._replace(action=rollout.extras, extras=None)
         buffer, steps, complete = state.episode_buffer.extend(sampled)
 
         # The baseline stands in for the rewards that a time limit cut off. Without one they are 0.
@@ -77,15 +77,15 @@ class REINFORCE(shared.DeepFields):
         returns = ops.discounted_returns(rewards, next_values, *ends, gamma=self.gamma)
 
         grads, metrics = shared.gradient(self.loss, policy, Sample(steps, returns, complete))
-        stepped, optimizer_state = shared.gradient_step(
-            shared.make_optimizer(self, clock), policy, state.optimizer_state, grads
+        stepped, opt_state = shared.gradient_step(
+            shared.make_optimizer(self, clock), policy, state.opt_state, grads
         )
         # If no episode ended the step is dropped, as Adam's momentum would still move the weights.
-        after, before = (shared.clip_std(stepped), optimizer_state), (policy, state.optimizer_state)
-        policy, optimizer_state = trees.select(complete.any(), after, before)
+        after, before = (shared.clip_std(stepped), opt_state), (policy, state.opt_state)
+        policy, opt_state = trees.select(complete.any(), after, before)
 
-        policy = shared.update_observation_stats(policy, batch)
-        return ReinforceState(policy, optimizer_state, reward_stats, buffer), metrics
+        policy = shared.update_observation_stats(policy, rollout)
+        return ReinforceState(policy, opt_state, reward_stats, buffer), metrics
 
     def loss(self, policy: ActorPolicy, samples: Sample) -> tuple[Array, Metrics]:
         """Return the loss of `policy`'s weights on the complete episodes in `samples`."""
@@ -110,7 +110,7 @@ class REINFORCE(shared.DeepFields):
         return state.policy
 
     def noise(self, key: Array, spec: Spec, iterations: int) -> tuple[Array, Array]:
-        return shared.on_policy_noise(self, key, spec.choice_space(), iterations)
+        return shared.on_policy_noise(self, key, spec.sample_space(), iterations)
 
     def adopt(self, state: ReinforceState, policy: ActorPolicy) -> ReinforceState:
         return shared.warm_start(state, policy)

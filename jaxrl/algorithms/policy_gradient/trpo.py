@@ -19,7 +19,7 @@ from jaxrl.policies import ActorPolicy
 
 class TRPOState(struct.PyTreeNode):
     policy: ActorPolicy
-    optimizer_state: optax.OptState
+    opt_state: optax.OptState
     reward_stats: ops.RewardStats | None
 
 
@@ -34,7 +34,7 @@ class Sample(NamedTuple):
     target: Array  # For the critic.
 
 
-class TRPO(shared.DeepFields):
+class TRPO(shared.DeepSettings):
     """Trust region policy optimisation (Schulman et al., 2015).
 
     The actor takes the natural-gradient step F⁻¹g, as far as a mean KL divergence of `max_kl`
@@ -51,9 +51,7 @@ class TRPO(shared.DeepFields):
     num_steps: int = 256
     learning_rate: float = 3e-3
     num_epochs: int = setting(4, "The critic's passes over each rollout.", 1, 10_000)
-    num_minibatches: int = setting(
-        4, "Gradient steps in a pass.", 1, check=shared.check_minibatches
-    )
+    num_minibatches: int = setting(4, "Minibatches in a pass.", 1, check=shared.check_minibatches)
     gae_lambda: float = setting(0.95, "GAE's λ: 0 is one-step TD, 1 is Monte Carlo.", 0, 1)
     entropy_coef: float = setting(0.0, "Weight of the entropy bonus.")
     max_kl: float = setting(0.01, "The most that one step may change the policy.")
@@ -75,20 +73,30 @@ class TRPO(shared.DeepFields):
         return state.policy.to_action(sample), None, shared.ActorStep(distribution, sample)
 
     def update(
-        self, state: TRPOState, batch: Transition, key: Array, clock: Clock
+        self, state: TRPOState, rollout: Transition, key: Array, clock: Clock
     ) -> tuple[TRPOState, Metrics]:
         """Learn from one rollout, whose arrays are [num_steps, num_envs, ...]."""
         # 1. Estimate advantages, in units of the reward scale.
         policy, reward_stats = shared.update_reward_scale(
-            state.policy, state.reward_stats, batch, gamma=self.gamma
+            state.policy, state.reward_stats, rollout, gamma=self.gamma
         )
-        values, next_values = policy.scaled_value(batch.obs), policy.scaled_value(batch.next_obs)
-        rewards, ends = batch.reward / policy.reward_scale, (batch.terminated, batch.truncated)
+        values, next_values = (
+            policy.scaled_value(rollout.obs),
+            policy.scaled_value(rollout.next_obs),
+        )
+        rewards, ends = (
+            rollout.reward / policy.reward_scale,
+            (rollout.terminated, rollout.truncated),
+        )
         advantages = ops.gae(
             rewards, values, next_values, *ends, gamma=self.gamma, gae_lambda=self.gae_lambda
         )
-        targets, old, action = values + advantages, batch.extras.distribution, batch.extras.sample
-        samples = Sample(batch.obs, action, old, old.log_prob(action), advantages, targets)
+        targets, old, action = (
+            values + advantages,
+            rollout.extras.distribution,
+            rollout.extras.sample,
+        )
+        samples = Sample(rollout.obs, action, old, old.log_prob(action), advantages, targets)
         samples = flatten_batch(samples)
 
         # 2. Move the actor once, on the whole rollout.
@@ -99,15 +107,15 @@ class TRPO(shared.DeepFields):
 
         def fit_critic(state: TRPOState, minibatch: Sample) -> tuple[TRPOState, Metrics]:
             grads, metrics = shared.gradient(self.critic_loss, state.policy, minibatch)
-            stepped = shared.gradient_step(optimizer, state.policy, state.optimizer_state, grads)
+            stepped = shared.gradient_step(optimizer, state.policy, state.opt_state, grads)
             return TRPOState(*stepped, reward_stats), metrics
 
-        state = TRPOState(policy, state.optimizer_state, reward_stats)
+        state = TRPOState(policy, state.opt_state, reward_stats)
         state, critic_metrics = shared.run_epochs(self, fit_critic, state, samples, key)
         # Only the critic is kept: weight decay would also move the actor, out of the trust region.
         policy = policy.replace(params=policy.params | {"critic": state.policy.params["critic"]})
 
-        state = state.replace(policy=shared.update_observation_stats(policy, batch))
+        state = state.replace(policy=shared.update_observation_stats(policy, rollout))
         fit = ops.explained_variance(values, targets)
         return state, {**metrics, **critic_metrics, "explained_variance": fit}
 
@@ -162,7 +170,7 @@ class TRPO(shared.DeepFields):
         return state.policy
 
     def noise(self, key: Array, spec: Spec, iterations: int) -> tuple[Array, Array]:
-        return shared.on_policy_noise(self, key, spec.choice_space(), iterations)
+        return shared.on_policy_noise(self, key, spec.sample_space(), iterations)
 
     def adopt(self, state: TRPOState, policy: ActorPolicy) -> TRPOState:
         return shared.warm_start(state, policy)

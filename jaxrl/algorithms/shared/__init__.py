@@ -8,7 +8,6 @@ from jaxrl.algorithms.shared.exploration import (
     rollout_noise,
     sample_or_uniform,
 )
-from jaxrl.algorithms.shared.fields import DeepFields, ReplayFields
 from jaxrl.algorithms.shared.minibatches import (
     as_one_minibatch,
     check_minibatches,
@@ -39,7 +38,7 @@ from jaxrl.algorithms.shared.optimizers import (
 )
 from jaxrl.algorithms.shared.replay import (
     add_rollout,
-    fit_replay_to_budget,
+    cap_buffer_size,
     init_replay,
     learning_has_started,
     polyak_update,
@@ -47,20 +46,21 @@ from jaxrl.algorithms.shared.replay import (
     run_updates,
     sample_batch,
 )
+from jaxrl.algorithms.shared.settings import DeepSettings, ReplaySettings
 
 __all__ = [
     "SMALL_GAIN",
     "ActorStep",
-    "DeepFields",
-    "ReplayFields",
+    "DeepSettings",
+    "ReplaySettings",
     "add_rollout",
     "as_one_minibatch",
+    "cap_buffer_size",
     "check_bounded_actions",
     "check_minibatches",
     "clip_std",
     "correlated_noise",
     "example_input",
-    "fit_replay_to_budget",
     "gradient",
     "gradient_step",
     "init_actor_critic",

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxrl.algorithms.shared.fields import DeepFields
+from jaxrl.algorithms.shared.settings import DeepSettings
 from jaxrl.core.errors import JaxrlError
 from jaxrl.core.spaces import Box, Discrete, Spec, map_parts, split_mask
 from jaxrl.core.types import Keywords, Observation, Params, Scalar
@@ -19,7 +19,7 @@ SMALL_GAIN = 0.01  # A last layer this small gives outputs near 0, whatever is o
 
 
 def make_network(
-    algo: DeepFields,
+    algo: DeepSettings,
     spec: Spec,
     outputs: int,
     *,
@@ -43,14 +43,14 @@ def make_network(
 
 
 def init_actor_critic(
-    algo: DeepFields, key: Array, spec: Spec, *, with_critic: bool = True, recurrent: bool = False
+    algo: DeepSettings, key: Array, spec: Spec, *, with_critic: bool = True, recurrent: bool = False
 ) -> ActorPolicy:
     """Return a softmax or Gaussian actor beside a separate V(s).
 
     `params` has `actor`, `critic` and, for continuous actions, `log_std`.
     """
     actor_key, critic_key = jax.random.split(key)
-    space, obs = spec.choice_space(), example_input(spec)
+    space, obs = spec.sample_space(), example_input(spec)
     outputs = math.prod(space.shape if isinstance(space, Box) else space.mask_shape)
     actor = make_network(algo, spec, outputs, output_gain=SMALL_GAIN)
     critic = make_network(algo, spec, 1) if with_critic else None
@@ -65,7 +65,7 @@ def init_actor_critic(
 
 
 def init_q_network(
-    algo: DeepFields,
+    algo: DeepSettings,
     key: Array,
     spec: Spec,
     *,
@@ -74,7 +74,7 @@ def init_q_network(
     layer_norm: bool = False,
 ) -> QPolicy:
     """Return an ε-greedy policy on a network with one output for each action."""
-    space, name = spec.choice_space(jointly=True), type(algo).__name__
+    space, name = spec.sample_space(jointly=True), type(algo).__name__
     if not isinstance(space, Discrete):
         raise JaxrlError(
             f"{name} needs discrete actions, but this environment's are continuous. Use SAC, "
@@ -91,7 +91,7 @@ def init_q_network(
 
 
 def init_twin_critics(
-    algo: DeepFields, key: Array, spec: Spec, *, noise_std: Scalar | None = None
+    algo: DeepSettings, key: Array, spec: Spec, *, noise_std: Scalar | None = None
 ) -> TwinCriticPolicy:
     """Return an actor in [-1, 1] beside two Q(s, a). `params` has `actor` and `critics`.
 
@@ -109,7 +109,7 @@ def init_twin_critics(
     return TwinCriticPolicy(noise_std=std, actor=actor, critic=critic, **fields)
 
 
-def check_bounded_actions(algo: DeepFields, spec: Spec) -> None:
+def check_bounded_actions(algo: DeepSettings, spec: Spec) -> None:
     space, name = spec.action_space, type(algo).__name__
     if not isinstance(space, Box):
         raise JaxrlError(
@@ -140,7 +140,7 @@ def example_input(spec: Spec) -> Observation:
     return split_mask(spec.blank_observation())[0]
 
 
-def _policy_fields(algo: DeepFields, spec: Spec, params: Params) -> Keywords:
+def _policy_fields(algo: DeepSettings, spec: Spec, params: Params) -> Keywords:
     def new_moments(space: Box | Discrete) -> Moments | None:
         if isinstance(space, Discrete):
             return None

@@ -5,7 +5,7 @@ from typing import TypeVar
 import jax.numpy as jnp
 
 from jaxrl import ops
-from jaxrl.algorithms.shared.fields import DeepFields
+from jaxrl.algorithms.shared.settings import DeepSettings
 from jaxrl.core.protocols import Transition
 from jaxrl.core.spaces import map_parts
 from jaxrl.core.types import AgentState, Scalar
@@ -17,7 +17,7 @@ P = TypeVar("P", bound=NeuralPolicy)
 _WARM_START_STEPS = 100_000
 
 
-def init_reward_stats(algo: DeepFields) -> ops.RewardStats | None:
+def init_reward_stats(algo: DeepSettings) -> ops.RewardStats | None:
     """Return empty statistics, or None without `normalize_rewards`."""
     return ops.RewardStats.create(algo.num_envs) if algo.normalize_rewards else None
 

@@ -9,7 +9,7 @@ from jax import Array
 
 from jaxrl import ops
 from jaxrl.algorithms.shared import user_optimizers
-from jaxrl.algorithms.shared.fields import DeepFields
+from jaxrl.algorithms.shared.settings import DeepSettings
 from jaxrl.core.protocols import Clock
 from jaxrl.core.types import Params, PyTree, Scalar
 from jaxrl.policies import NeuralPolicy
@@ -18,14 +18,14 @@ P = TypeVar("P", bound=NeuralPolicy)
 Aux = TypeVar("Aux")
 
 
-def make_optimizer(algo: DeepFields, clock: Clock) -> optax.GradientTransformation:
+def make_optimizer(algo: DeepSettings, clock: Clock) -> optax.GradientTransformation:
     """Return gradient clipping followed by Adam, or by `algo.optimizer`, at the present rate."""
     annealing = 1 - clock.progress if algo.anneal_learning_rate else 1
     return _with_clipping(algo, algo.learning_rate * annealing)
 
 
 def init_optimizer(
-    algo: DeepFields, policy: NeuralPolicy, only: Iterable[str] | None = None
+    algo: DeepSettings, policy: NeuralPolicy, only: Iterable[str] | None = None
 ) -> optax.OptState:
     """Return the optimiser's first state, for all of `policy.params` or `only` some entries."""
     params = _entries(policy.params, only)
@@ -55,17 +55,17 @@ def gradient(
 def gradient_step(
     optimizer: optax.GradientTransformation,
     policy: P,
-    optimizer_state: optax.OptState,
+    opt_state: optax.OptState,
     grads: Params,
 ) -> tuple[P, optax.OptState]:
     """Return both after one step. Only the entries of `policy.params` that `grads` has change."""
     params = _entries(policy.params, grads)
-    updates, optimizer_state = optimizer.update(grads, optimizer_state, params)
+    updates, opt_state = optimizer.update(grads, opt_state, params)
     stepped: PyTree = optax.apply_updates(params, updates)
-    return policy.replace(params=policy.params | stepped), optimizer_state
+    return policy.replace(params=policy.params | stepped), opt_state
 
 
-def _with_clipping(algo: DeepFields, rate: Scalar) -> optax.GradientTransformation:
+def _with_clipping(algo: DeepSettings, rate: Scalar) -> optax.GradientTransformation:
     clip = optax.stateless(lambda grads, _: ops.clip_by_norm(grads, algo.max_grad_norm))
     if algo.optimizer is None:
         return optax.chain(clip, optax.scale_by_adam(eps=1e-5), optax.scale(-rate))

@@ -9,19 +9,19 @@ import optax
 from jax import Array
 
 from jaxrl import ops
-from jaxrl.algorithms.shared.fields import ReplayFields
+from jaxrl.algorithms.shared.settings import ReplaySettings
 from jaxrl.core import trees
 from jaxrl.core.errors import JaxrlError
 from jaxrl.core.protocols import Clock, Mean, Metrics, Transition
 from jaxrl.core.types import AgentState, Noise, Params, PyTree, Scalar
 from jaxrl.policies import NeuralPolicy
 
-A = TypeVar("A", bound=ReplayFields)
+A = TypeVar("A", bound=ReplaySettings)
 
 
-def init_replay(algo: ReplayFields, policy: NeuralPolicy) -> ops.Replay:
+def init_replay(algo: ReplaySettings, policy: NeuralPolicy) -> ops.Replay:
     """Return an empty buffer of `buffer_size` transitions."""
-    blank = Transition.blank(policy.spec)._replace(action=policy.blank_choice())
+    blank = Transition.blank(policy.spec)._replace(action=policy.zero_sample())
     return ops.Replay.create(blank, algo.buffer_size)
 
 
@@ -32,7 +32,9 @@ def add_rollout(replay: ops.Replay, batch: Transition) -> ops.Replay:
     return replay.add(trees.flatten_batch(batch._replace(action=batch.extras, extras=None)))
 
 
-def sample_batch(algo: ReplayFields, replay: ops.Replay, slots: Array) -> tuple[Transition, Scalar]:
+def sample_batch(
+    algo: ReplaySettings, replay: ops.Replay, slots: Array
+) -> tuple[Transition, Scalar]:
     """Return the transitions in some slots, and the discount on each one's `next_obs`.
 
     The discount is γ. With `n_step`, a transition spans up to that many steps, its reward is their
@@ -41,18 +43,18 @@ def sample_batch(algo: ReplayFields, replay: ops.Replay, slots: Array) -> tuple[
     return replay.get_n_step(slots, n=algo.n_step, stride=algo.num_envs, gamma=algo.gamma)
 
 
-def replay_noise(algo: ReplayFields, key: Array, iterations: int) -> Array:
+def replay_noise(algo: ReplaySettings, key: Array, iterations: int) -> Array:
     """Return the bits that `Replay.draw` takes, as [iterations, num_updates, batch_size]."""
     return jax.random.bits(key, (iterations, algo.num_updates, algo.batch_size), jnp.uint32)
 
 
-def learning_has_started(algo: ReplayFields, clock: Clock) -> Array:
+def learning_has_started(algo: ReplaySettings, clock: Clock) -> Array:
     """Return whether replay holds `learning_starts` transitions after this iteration's rollout."""
     return clock.iteration >= max(algo.learning_starts - 1, 0) // (algo.num_envs * algo.num_steps)
 
 
 def run_updates(
-    algo: ReplayFields,
+    algo: ReplaySettings,
     learn: Callable[[AgentState, Noise, Clock], tuple[AgentState, Metrics]],
     state: AgentState,
     noise: Noise,
@@ -87,7 +89,7 @@ def polyak_update(target_params: Params, params: Params, *, rate: Scalar) -> Par
     return moved
 
 
-def fit_replay_to_budget(algo: A, total_steps: int) -> A:
+def cap_buffer_size(algo: A, total_steps: int) -> A:
     """Return the algorithm with no more replay than it can fill. Raise if it would never learn."""
     rollout_size = algo.num_envs * algo.num_steps
     budget = total_steps - total_steps % rollout_size

@@ -17,7 +17,7 @@ from jaxrl.policies.tables import table_shape
 _EPSILON, _SOFTMAX = when(exploration="epsilon-greedy"), when(exploration="softmax")
 
 
-class TabularFields(Settings):
+class TabularSettings(Settings):
     # Merging the updates of one cell compares every pair of environments, hence the low limit.
     num_envs: int = setting(1, "Environments that each agent steps side by side.", 1, 4096)
     num_steps: int = setting(1, "Steps of each environment between updates.", 1, 1 << 20)
@@ -27,13 +27,13 @@ class TabularFields(Settings):
     initial_value: float = setting(0.0, "The first value of every cell.", -1e9, 1e9)
 
 
-class PredictionFields(TabularFields):
+class PredictionSettings(TabularSettings):
     target_policy: PyTree = setting(
         None, "An action, or probabilities, for each state. Else uniform."
     )
 
 
-def current_rate(algo: TabularFields, clock: Clock) -> Scalar:
+def current_rate(algo: TabularSettings, clock: Clock) -> Scalar:
     """Return the learning rate α at this point in training."""
     return algo.learning_rate * (1 - clock.progress if algo.anneal_learning_rate else 1)
 
@@ -42,7 +42,7 @@ class ControlState(struct.PyTreeNode):
     policy: QTablePolicy
 
 
-class TabularControl(TabularFields):
+class TabularControl(TabularSettings):
     """Keeps a table Q(s, a) and explores on it. A subclass defines `learn`, its update rule."""
 
     exploration: Literal["epsilon-greedy", "softmax"] = setting("epsilon-greedy", "How to explore.")

@@ -10,7 +10,7 @@ from jaxrl import ops
 from jaxrl.algorithms import shared
 from jaxrl.algorithms.tabular.base import (
     ControlState,
-    PredictionFields,
+    PredictionSettings,
     TabularControl,
     current_rate,
 )
@@ -24,7 +24,7 @@ class PredictionState(NamedTuple):
     episode_buffer: ops.EpisodeBuffer  # Steps wait here until their episode ends.
 
 
-class MonteCarloPrediction(PredictionFields):
+class MonteCarloPrediction(PredictionSettings):
     """Monte Carlo prediction with a constant learning rate (Sutton and Barto, sections 5.1, 6.1).
 
     V(s) ← V(s) + α [G − V(s)]

@@ -7,7 +7,7 @@ from jax import Array
 
 from jaxrl import ops
 from jaxrl.algorithms import shared
-from jaxrl.algorithms.tabular.base import PredictionFields, current_rate
+from jaxrl.algorithms.tabular.base import PredictionSettings, current_rate
 from jaxrl.core import Clock, Metrics, Observation, Spec, Transition
 from jaxrl.policies import TablePolicy
 
@@ -16,7 +16,7 @@ class TDState(NamedTuple):
     policy: TablePolicy  # The given policy, with the estimate of its values.
 
 
-class TDPrediction(PredictionFields):
+class TDPrediction(PredictionSettings):
     """One-step temporal-difference prediction (Sutton and Barto, section 6.1).
 
     V(s) ← V(s) + α [r + γ V(s′) − V(s)]

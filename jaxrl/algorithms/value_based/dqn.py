@@ -19,7 +19,7 @@ _PRIORITIZED = when(prioritized=True)
 
 class DQNState(struct.PyTreeNode):
     policy: QPolicy  # The online network, with its normalisation.
-    optimizer_state: optax.OptState
+    opt_state: optax.OptState
     reward_stats: ops.RewardStats | None
     target_params: Params  # The target network's weights.
     replay: ops.Replay
@@ -36,12 +36,13 @@ class Sample(NamedTuple):
     weight: Scalar  # The importance weight under prioritised replay, and else 1.
 
 
-class DQN(shared.ReplayFields):
+class DQN(shared.ReplaySettings):
     """Deep Q-learning (Mnih et al., 2015), with double targets (van Hasselt et al., 2016).
 
     A network is fitted to bootstrapped targets on transitions drawn from replay. The targets come
-    from a copy of the network that is refreshed every `target_period` environment steps. The loss
-    is the squared error, where the paper clips the error: here the gradient's norm is clipped.
+    from a copy of the network that is refreshed every `target_period` environment steps. Squared
+    error and gradient clipping take the place of the paper's Huber loss. It inherits gamma,
+    learning_rate, replay's sizes, and normalisation, which is on.
 
     >>> import jaxrl
     >>> env, algo = jaxrl.make("Maze", layout="S..G"), DQN(gamma=1, target_period=100)
@@ -59,9 +60,7 @@ class DQN(shared.ReplayFields):
     dueling: bool = setting(False, "Learn a state value and advantages, and add them.")
     prioritized: bool = setting(False, "Replay transitions with large errors more often.")
     priority_exponent: float = setting(0.6, "α: priority is |error|^α.", 0, 1, used=_PRIORITIZED)
-    importance_exponent: float = setting(
-        0.4, "The first β. It rises to 1.", 0, 1, used=_PRIORITIZED
-    )
+    importance_exponent: float = setting(0.4, "β, which rises to 1.", 0, 1, used=_PRIORITIZED)
 
     def init(self, key: Array, spec: Spec) -> DQNState:
         policy = shared.init_q_network(
@@ -69,7 +68,7 @@ class DQN(shared.ReplayFields):
         )
         return DQNState(
             policy=policy,
-            optimizer_state=shared.init_optimizer(self, policy),
+            opt_state=shared.init_optimizer(self, policy),
             reward_stats=shared.init_reward_stats(self),
             target_params=policy.params,
             replay=shared.init_replay(self, policy),
@@ -80,24 +79,26 @@ class DQN(shared.ReplayFields):
     def act(
         self, state: DQNState, memory: None, obs: Observation, noise: Array, clock: Clock
     ) -> tuple[Array, None, Array]:
-        """Act ε-greedily. The action's index comes back to `update` as `batch.extras`."""
+        """Act ε-greedily, from `noise` in place of a key. Replay keeps the action's index."""
         explorer = state.policy.replace(epsilon=shared.linear_epsilon(self, clock))
         index = explorer.distribution(obs).sample(noise)
         return explorer.to_action(index), None, index
 
     def update(
-        self, state: DQNState, batch: Transition, noise: Array, clock: Clock
+        self, state: DQNState, rollout: Transition, noise: Array, clock: Clock
     ) -> tuple[DQNState, Metrics]:
         """Learn from replay, after a rollout whose arrays are [num_steps, num_envs, ...]."""
         # 1. Store the rollout, at the highest priority so far, and update the normalisation.
         new_steps, priorities = self.num_envs * self.num_steps, state.priorities
         if priorities is not None:
             priorities = priorities.set(state.replay.next_slots(new_steps), priorities.highest)
-        state = state.replace(replay=shared.add_rollout(state.replay, batch), priorities=priorities)
-        policy, reward_stats = shared.update_reward_scale(
-            state.policy, state.reward_stats, batch, gamma=self.gamma
+        state = state.replace(
+            replay=shared.add_rollout(state.replay, rollout), priorities=priorities
         )
-        policy = shared.update_observation_stats(policy, batch)
+        policy, reward_stats = shared.update_reward_scale(
+            state.policy, state.reward_stats, rollout, gamma=self.gamma
+        )
+        policy = shared.update_observation_stats(policy, rollout)
         state = state.replace(policy=policy, reward_stats=reward_stats)
 
         # 2. Call `learn` num_updates times, once replay holds learning_starts transitions.
@@ -109,36 +110,34 @@ class DQN(shared.ReplayFields):
         state = state.replace(target_params=target, steps_since_copy=steps % self.target_period)
         return state, metrics
 
-    def learn(self, state: DQNState, noise: Array, clock: Clock) -> tuple[DQNState, Metrics]:
-        """Take one gradient step on a batch from replay."""
+    def learn(self, state: DQNState, randoms: Array, clock: Clock) -> tuple[DQNState, Metrics]:
+        """Take one gradient step on a batch from replay, which `randoms` chooses."""
         online, priorities = state.policy, state.priorities
         if priorities is None:
-            slots, weights = state.replay.draw(noise), jnp.float32(1)
-        else:
+            indices, weights = state.replay.draw(randoms), jnp.float32(1)
+        else:  # w = P(i)^−β, over its largest value in the batch.
             beta = 1 - (1 - self.importance_exponent) * (1 - clock.progress)
-            slots, weights = priorities.draw(noise, correction=beta)
-        batch, discounts = shared.sample_batch(self, state.replay, slots)  # γ, or γⁿ with n_step.
+            indices, weights = priorities.draw(randoms, beta=beta)
+        batch, discounts = shared.sample_batch(self, state.replay, indices)
 
-        # y = r + γ Q_target(s′, argmax Q(s′, ·)), or r alone if the episode terminated. Rewards
-        # are divided by the reward scale, and `scaled_q_values` are in the same units.
+        # y = r + γ Q_target(s′, argmax Q(s′, ·)), or r alone after a termination. With n_step, r
+        # sums n rewards and the discount is γⁿ. All are in units of the running RMS of the return.
         next_q = online.replace(params=state.target_params).scaled_q_values(batch.next_obs)
-        argmax_q = online.scaled_q_values(batch.next_obs) if self.double else next_q
+        selection_q = online.scaled_q_values(batch.next_obs) if self.double else next_q
         rewards = batch.reward / online.reward_scale
         targets = ops.q_learning_targets(
-            rewards, next_q, argmax_q, batch.terminated, gamma=discounts
+            rewards, next_q, selection_q, batch.terminated, gamma=discounts
         )
 
         samples = Sample(batch.obs, batch.action, targets, weights)
         grads, (loss, q_values) = shared.gradient(self.loss, online, samples)
-        optimizer = shared.make_optimizer(self, clock)  # Adam, after clipping the gradient's norm.
-        policy, optimizer_state = shared.gradient_step(
-            optimizer, online, state.optimizer_state, grads
-        )
+        optimizer = shared.make_optimizer(self, clock)  # Clipping and Adam, at the annealed rate.
+        policy, opt_state = shared.gradient_step(optimizer, online, state.opt_state, grads)
 
         if priorities is not None:
             errors = abs(targets - q_values) + 1e-6
-            priorities = priorities.set(slots, errors**self.priority_exponent)
-        state = state.replace(policy=policy, optimizer_state=optimizer_state, priorities=priorities)
+            priorities = priorities.set(indices, errors**self.priority_exponent)
+        state = state.replace(policy=policy, opt_state=opt_state, priorities=priorities)
         return state, {"loss": loss, "mean_q": q_values.mean() * online.reward_scale}
 
     def loss(self, policy: QPolicy, samples: Sample) -> tuple[Array, tuple[Array, Array]]:
@@ -156,14 +155,15 @@ class DQN(shared.ReplayFields):
     def noise(self, key: Array, spec: Spec, iterations: int) -> tuple[Array, Array]:
         """Draw the `noise` of many calls to `act`, and of many to `update`, in advance."""
         action_key, replay_key = jax.random.split(key)
-        acting = shared.rollout_noise(self, action_key, spec.choice_space(jointly=True), iterations)
+        acting = shared.rollout_noise(self, action_key, spec.sample_space(jointly=True), iterations)
         if not self.prioritized:
             return acting, shared.replay_noise(self, replay_key, iterations)
-        shape = self.num_updates, ops.Priorities.depth(self.buffer_size), self.batch_size
-        return acting, jax.random.uniform(replay_key, (iterations, *shape), jnp.float32)
+        levels = ops.Priorities.depth(self.buffer_size)  # Each level of the sum tree takes a draw.
+        shape = iterations, self.num_updates, levels, self.batch_size
+        return acting, jax.random.uniform(replay_key, shape, jnp.float32)
 
     def prepare(self, spec: Spec, total_steps: int) -> Self:
-        return shared.fit_replay_to_budget(self, total_steps)
+        return shared.cap_buffer_size(self, total_steps)
 
     def adopt(self, state: DQNState, policy: QPolicy) -> DQNState:
         """Start from a trained policy."""

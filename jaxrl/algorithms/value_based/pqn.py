@@ -16,7 +16,7 @@ from jaxrl.policies import QPolicy
 
 class PQNState(struct.PyTreeNode):
     policy: QPolicy
-    optimizer_state: optax.OptState
+    opt_state: optax.OptState
     reward_stats: ops.RewardStats | None
 
 
@@ -28,7 +28,7 @@ class Sample(NamedTuple):
     target: Array  # The λ-return.
 
 
-class PQN(shared.DeepFields):
+class PQN(shared.DeepSettings):
     """Q(λ) on many environments at once, with no replay or target (Gallici et al., 2025).
 
     Layer normalisation keeps bootstrapping stable, and parallel environments give the variety that
@@ -46,9 +46,7 @@ class PQN(shared.DeepFields):
     activation: Activation = "relu"
     max_grad_norm: float = 10.0
     num_epochs: int = setting(2, "Passes over each rollout.", 1, 10_000)
-    num_minibatches: int = setting(
-        4, "Gradient steps in a pass.", 1, check=shared.check_minibatches
-    )
+    num_minibatches: int = setting(4, "Minibatches in a pass.", 1, check=shared.check_minibatches)
     td_lambda: float = setting(0.65, "0 is one-step Q-learning, 1 is Monte Carlo.", 0, 1)
     epsilon_start: float = setting(1.0, "Chance of a random action at the start.", 0, 1)
     epsilon_end: float = setting(0.05, "Chance of a random action in the end.", 0, 1)
@@ -66,31 +64,31 @@ class PQN(shared.DeepFields):
         return explorer.to_action(index), None, index
 
     def update(
-        self, state: PQNState, batch: Transition, key: Array, clock: Clock
+        self, state: PQNState, rollout: Transition, key: Array, clock: Clock
     ) -> tuple[PQNState, Metrics]:
         """Learn from one rollout, whose arrays are [num_steps, num_envs, ...]."""
         policy, reward_stats = shared.update_reward_scale(
-            state.policy, state.reward_stats, batch, gamma=self.gamma
+            state.policy, state.reward_stats, rollout, gamma=self.gamma
         )
-        policy = shared.update_observation_stats(policy, batch)
+        policy = shared.update_observation_stats(policy, rollout)
 
         targets = ops.lambda_returns(
-            batch.reward / policy.reward_scale,
-            policy.scaled_q_values(batch.next_obs).max(-1),
-            batch.terminated,
-            batch.truncated,
+            rollout.reward / policy.reward_scale,
+            policy.scaled_q_values(rollout.next_obs).max(-1),
+            rollout.terminated,
+            rollout.truncated,
             gamma=self.gamma,
             td_lambda=self.td_lambda,
         )
-        samples = flatten_batch(Sample(batch.obs, batch.extras, targets))
+        samples = flatten_batch(Sample(rollout.obs, rollout.extras, targets))
         optimizer = shared.make_optimizer(self, clock)
 
         def learn(state: PQNState, minibatch: Sample) -> tuple[PQNState, Metrics]:
             grads, (loss, q_values) = shared.gradient(self.loss, state.policy, minibatch)
-            stepped = shared.gradient_step(optimizer, state.policy, state.optimizer_state, grads)
+            stepped = shared.gradient_step(optimizer, state.policy, state.opt_state, grads)
             return PQNState(*stepped, reward_stats), {"loss": loss, "mean_q": q_values}
 
-        state = PQNState(policy, state.optimizer_state, reward_stats)
+        state = PQNState(policy, state.opt_state, reward_stats)
         state, metrics = shared.run_epochs(self, learn, state, samples, key)
         return state, metrics | {"mean_q": metrics["mean_q"] * policy.reward_scale}
 
@@ -104,7 +102,7 @@ class PQN(shared.DeepFields):
         return state.policy
 
     def noise(self, key: Array, spec: Spec, iterations: int) -> tuple[Array, Array]:
-        return shared.on_policy_noise(self, key, spec.choice_space(jointly=True), iterations)
+        return shared.on_policy_noise(self, key, spec.sample_space(jointly=True), iterations)
 
     def adopt(self, state: PQNState, policy: QPolicy) -> PQNState:
         return shared.warm_start(state, policy)

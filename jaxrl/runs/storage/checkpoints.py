@@ -115,6 +115,8 @@ class Checkpoints:
                 multiprocessing_options=_this_process_alone(),
             )
             with ocp.CheckpointManager(root, options=options, item_handlers=_handler()) as manager:
+                # It would ask JAX's preemption service, which is off: the run handles SIGTERM.
+                manager.reached_preemption = lambda step: False
                 yield manager
 
 

@@ -19,8 +19,9 @@ _LIMITS = Limits(points=100, block_steps=128, block_bytes=1 << 17)
 # ones, it takes each that the algorithm and the environment at hand have.
 _RENAMED = [
     (r"\.state\.rewards\.", ".state.reward_stats."),
-    (r"\.state\.optimizer_state\.critics\.", ".state.critic_optimizer_state."),
-    (r"\.state\.optimizer_state\.rest\.", ".state.actor_optimizer_state."),
+    (r"\.state\.optimizer_state\.", ".state.opt_state."),
+    (r"\.state\.optimizer_state\.critics\.", ".state.critic_opt_state."),
+    (r"\.state\.optimizer_state\.rest\.", ".state.actor_opt_state."),
     (r"\.state\.(memo|backlog)\.", ".state.episode_buffer."),
     (r"\.state\.memo\.", ".state.previous."),
     (r"\.state\.memo$", ".state.tables"),

@@ -10,18 +10,18 @@ from jaxrl.networks.images import ImageLayout
 from jaxrl.networks.torsos import check_torso
 
 
-def _check_network(algo: "DeepFields") -> None:
+def _check_network(algo: "DeepSettings") -> None:
     if algo.network is not None:
         check_torso(algo.network)
 
 
-def _unless_prebuilt(algo: "DeepFields") -> str | None:
+def _unless_prebuilt(algo: "DeepSettings") -> str | None:
     if user_optimizers.is_prebuilt(algo.optimizer):
         return "beside a prebuilt optimizer. Pass a function of the rate, such as optax.rmsprop"
     return None
 
 
-def _check_optimizer(algo: "DeepFields") -> None:
+def _check_optimizer(algo: "DeepSettings") -> None:
     if algo.optimizer is not None:
         user_optimizers.check_usable(algo.optimizer)
     if reason := _unless_prebuilt(algo):
@@ -31,7 +31,7 @@ def _check_optimizer(algo: "DeepFields") -> None:
             raise JaxrlError(f"anneal_learning_rate has no effect {reason}.")
 
 
-def _check_buffer(algo: "ReplayFields") -> None:
+def _check_buffer(algo: "ReplaySettings") -> None:
     if algo.buffer_size < (size := algo.num_envs * algo.num_steps):
         raise JaxrlError(
             f"buffer_size={algo.buffer_size} cannot hold one iteration. It must be at least "
@@ -39,7 +39,7 @@ def _check_buffer(algo: "ReplayFields") -> None:
         )
 
 
-class DeepFields(Settings):
+class DeepSettings(Settings):
     """Of every method with networks."""
 
     num_envs: int = setting(1, "Environments that each agent steps side by side.", 1, 1 << 20)
@@ -65,7 +65,7 @@ class DeepFields(Settings):
     image_layout: ImageLayout = setting("auto", "How to read arrays with two or three axes.")
 
 
-class ReplayFields(DeepFields):
+class ReplaySettings(DeepSettings):
     """Of every method with a replay buffer."""
 
     activation: Activation = "relu"
