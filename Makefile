@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: train test lint bench wheel-check lower-bounds
+.PHONY: train test lint docs bench wheel-check lower-bounds
 
 train: $(VENV)/installed
 	$(BIN)/python scripts/train.py $(ARGS)
@@ -15,6 +15,9 @@ lint: $(VENV)/installed-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+docs: $(VENV)/installed-dev
+	$(BIN)/mkdocs build
 
 bench: $(VENV)/installed
 	$(BIN)/python -m benchmarks.compare $(ARGS)

@@ -1,6 +1,6 @@
 """Every public name of `jaxrl`."""
 
-from jaxrl import ops
+from jaxrl import ops, wrappers
 from jaxrl.algorithms import (
     DQN,
     PPO,
@@ -21,6 +21,7 @@ from jaxrl.core.environment import Environment, Outcome, Wrapper
 from jaxrl.core.errors import JaxrlError
 from jaxrl.core.mdp import MDP
 from jaxrl.core.protocols import Mean, Transition
+from jaxrl.core.ranges import Range
 from jaxrl.core.settings import setting
 from jaxrl.core.spaces import Box, Discrete, Masked, MultiDiscrete, Spec
 from jaxrl.envs import make
@@ -32,18 +33,20 @@ from jaxrl.planning import policy_evaluation, policy_iteration, value_iteration
 from jaxrl.policies import Policy, load_policy
 from jaxrl.policies.storage import storable
 from jaxrl.presets import preset
-from jaxrl.report import draw, render, stats
+from jaxrl.report import draw, plot, render, stats
 from jaxrl.runs.analysis.agents import agent_of
-from jaxrl.runs.analysis.reporting import write_csv, write_report
+from jaxrl.runs.analysis.reporting import write_csv, write_figures, write_report
 from jaxrl.runs.analysis.rescoring import rescore
+from jaxrl.runs.observers.observer import Event
+from jaxrl.runs.observers.wandb_logger import WandbLogger
 from jaxrl.runs.options import RunOptions
 from jaxrl.runs.result import Result, load, load_all
 from jaxrl.runs.runner import run
-from jaxrl.training import Trained, evaluate, record_episodes, train
+from jaxrl.training import Evaluation, Trained, evaluate, record_episodes, rollout, train
 from jaxrl.tuning.config.layers import load_config
 from jaxrl.tuning.experiment import experiment
 from jaxrl.tuning.halving import Tuned, tune
-from jaxrl.tuning.search import Range, random_search
+from jaxrl.tuning.search import random_search
 
 __all__ = [
     "DQN",
@@ -60,6 +63,8 @@ __all__ = [
     "Discrete",
     "DoubleQLearning",
     "Environment",
+    "Evaluation",
+    "Event",
     "HostLost",
     "Interrupted",
     "JaxrlError",
@@ -79,6 +84,7 @@ __all__ = [
     "Trained",
     "Transition",
     "Tuned",
+    "WandbLogger",
     "Wrapper",
     "agent_of",
     "connect",
@@ -92,6 +98,7 @@ __all__ = [
     "make",
     "ops",
     "parallel",
+    "plot",
     "policy_evaluation",
     "policy_iteration",
     "preset",
@@ -99,6 +106,7 @@ __all__ = [
     "record_episodes",
     "render",
     "rescore",
+    "rollout",
     "run",
     "setting",
     "stats",
@@ -106,6 +114,8 @@ __all__ = [
     "train",
     "tune",
     "value_iteration",
+    "wrappers",
     "write_csv",
+    "write_figures",
     "write_report",
 ]

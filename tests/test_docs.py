@@ -1,6 +1,7 @@
 """The examples in the README and the docs run, and the docs name every setting."""
 
 import importlib
+import json
 import re
 import runpy
 import shlex
@@ -9,13 +10,14 @@ from pathlib import Path
 
 import pytest
 
+import jaxrl
 from jaxrl.algorithms import ALGORITHMS
 from jaxrl.core.settings import fields_of
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 EXAMPLES = sorted(set((ROOT / "examples").glob("*.py")) - {ROOT / "examples/common.py"})
-LONG = "meta-learning.md", "optuna_search.py"
+LONG = "meta-learning.md", "optuna_search.py", "inventory.py"
 BLOCK = re.compile(r"^```(\w+)(?: title=(\S+))?\n(.*?)^```", re.DOTALL | re.MULTILINE)
 
 
@@ -66,3 +68,17 @@ def test_an_example_draws_its_picture(script, tmp_path, monkeypatch):
     monkeypatch.setattr(common, "many", lambda run, runs=0, many=common.many: many(run, 4))
     runpy.run_path(str(script))
     assert (tmp_path / "plot.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_every_option_of_run_is_on_its_page():
+    page = (ROOT / "docs/run.md").read_text()
+    assert [name for name in fields_of(jaxrl.RunOptions) if f"| `{name}` |" not in page] == []
+
+
+def test_the_notebook_runs(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    names = {}
+    for cell in json.loads((ROOT / "examples/tutorial.ipynb").read_text())["cells"]:
+        if cell["cell_type"] == "code":
+            exec(smaller("".join(cell["source"])), names)
+    assert names["result"].best_returns[1].mean() > 400 > names["rule"].returns.mean()

@@ -9,6 +9,8 @@ import numpy as np
 from flax import struct
 from gymnax.environments import environment, spaces
 
+import jaxrl
+
 
 @struct.dataclass
 class State:
@@ -195,3 +197,20 @@ class Torso(nn.Module):
     @nn.compact
     def __call__(self, obs):
         return squash(nn.Dense(self.width)(obs))
+
+
+class Shop(jaxrl.Environment):
+    """Four steps. Action 1 pays `price`, and `info` has the time and whether that was taken."""
+
+    price: float = 1.0
+
+    @property
+    def spec(self):
+        return jaxrl.Spec(jaxrl.Discrete(5), jaxrl.Discrete(2), max_steps_in_episode=4)
+
+    def reset(self, key):
+        return 0, 0
+
+    def step(self, time, action, key):
+        info = {"time": time + 1, "sale": {"made": action == 1}, "ledger": jnp.zeros(3)}
+        return time + 1, jaxrl.Outcome(time + 1, self.price * action, False, False, info)

@@ -4,6 +4,7 @@ import argparse
 import dataclasses
 import os
 import re
+import typing
 from collections.abc import Mapping, Sequence
 from typing import NoReturn
 
@@ -17,8 +18,7 @@ from jaxrl.tuning.config.values import parse_env_param, parse_value
 class Parser(argparse.ArgumentParser):
     """Reads a command's words. Its mistakes are one-line errors, and it keeps only what is given.
 
-    Each word is read once. If some flags decide which others exist, `read_known` reads the first
-    ones and leaves the rest for `read`.
+    If some flags decide which others exist, `read_known` gives those before the rest are added.
     """
 
     def __init__(self, command: str, description: str | None, words: Sequence[str]) -> None:
@@ -29,8 +29,7 @@ class Parser(argparse.ArgumentParser):
             add_help=False,
             argument_default=argparse.SUPPRESS,
         )
-        self.typed, self.unread = [command, *words], list(words)
-        self._given = argparse.Namespace()
+        self.typed, self.words, self.unread = [command, *words], list(words), list[str]()
         self._fields: dict[str, tuple[Field, argparse.Action]] = {}
 
     def error(self, message: str) -> NoReturn:
@@ -45,25 +44,28 @@ class Parser(argparse.ArgumentParser):
                 options |= {"nargs": "?", "const": "true", "metavar": "BOOL"}
                 hidden = argparse.SUPPRESS
                 group.add_argument(f"--no-{flag}", dest=name, action="store_false", help=hidden)
-            elif field.type == tuple[int, ...]:
+            elif typing.get_origin(field.type) is tuple:
                 options |= {"nargs": "*", "metavar": "N"}
             self._fields[name] = field, group.add_argument(f"--{flag}", **options)
 
-    def add_env_params(self) -> None:
-        self.add_argument(
-            "--env-param",
-            dest="env_params",
-            action="append",
-            metavar="NAME=VALUE",
-            help="Set a parameter of the environment; repeat for more. See `jaxrl list ENV`.",
-        )
+    def add_env_params(self, of_evaluations: bool = False) -> None:
+        flags = {
+            "env-param": "Set an environment's parameter; repeat for more. See `jaxrl list ENV`."
+        }
+        if of_evaluations:
+            flags["eval-env-param"] = "Likewise, for the environment of evaluations alone."
+        for flag, text in flags.items():
+            dest = f"{flag.replace('-', '_')}s"
+            self.add_argument(
+                f"--{flag}", dest=dest, action="append", metavar="NAME=VALUE", help=text
+            )
 
     def read_known(self) -> Keywords:
-        """Return the flags that were given so far, as text."""
-        self._given, self.unread = self.parse_known_args(self._normalized(), self._given)
-        flags = dict(vars(self._given))
-        if "env_params" in flags:
-            flags["env_params"] = dict(map(_assignment, flags["env_params"]))
+        """Return those of the given flags that have been added so far, as text."""
+        given, self.unread = self.parse_known_args(self._normalized())
+        flags = vars(given)
+        for name in flags.keys() & {"env_params", "eval_env_params"}:
+            flags[name] = dict(map(_assignment, flags[name]))
         return flags
 
     def read(self, defaults: Mapping[str, PyTree] | None = None) -> Keywords:
@@ -90,11 +92,12 @@ class Parser(argparse.ArgumentParser):
         return argparse.Namespace(**{"env_params": {}} | flags)
 
     def _normalized(self) -> list[str]:
-        """Return the unread words in the form that argparse takes as they were meant."""
+        """Return the words in the form that argparse takes as they were meant."""
         words: list[str] = []
-        for word in self.unread:
+        for word in self.words:
             flag = words[-1] if words and re.fullmatch(r"--[\w-]+", words[-1]) else ""
-            if flag and re.match(r"-\.?\d", word):  # It would take -1e-3 for another flag.
+            # It would take -1e-3 and -info/cost for other flags.
+            if flag and re.match(r"-(\.?\d|\w+/|return$)", word):
                 words[-1] += f"={word}"
                 continue
             if self._is_boolean(flag) and os.path.exists(word):  # A folder, not this flag's value.

@@ -34,21 +34,21 @@ def read_run(parser: Parser, *, searches: bool) -> tuple[Config, Hosts]:
     """Return what `train`, or with `searches` what `sweep` or `tune`, is asked for."""
     parser.usage = f"{parser.prog} [ALGORITHM] [FLAGS]"
     parser.epilog = f"ALGORITHM is MODULE:CLASS for your own, or one of {', '.join(ALGORITHMS)}."
-    is_named = parser.unread and not parser.unread[0].startswith("-")
-    named = {"algorithm": parser.unread.pop(0)} if is_named else {}
+    hosts = join_hosts(parser)
+    return hosts.on_each(lambda: _read_config(parser, searches)), hosts
+
+
+def _read_config(parser: Parser, searches: bool) -> Config:
+    is_named = parser.words and not parser.words[0].startswith("-")
+    named = {"algorithm": parser.words.pop(0)} if is_named else {}
     parser.add_argument("--config", metavar="FILE", help="A TOML file of settings. Flags win.")
-    parser.add_env_params()
+    parser.add_env_params(of_evaluations=True)
     if searches:
         _add_search_flags(parser)
     parser.add_fields("the run", RUN_FIELDS)
-    parser.add_fields("several hosts", HOST_FIELDS)
-    flags = parser.read_known()
-    hosts = join_hosts(parser, flags)
-    return hosts.on_each(lambda: _read_algorithm(parser, flags, named, searches)), hosts
-
-
-def _read_algorithm(parser: Parser, flags: Keywords, named: Keywords, searches: bool) -> Config:
-    """The flags so far say which algorithm it is, and so which further flags there are."""
+    flags = (
+        parser.read_known()
+    )  # They say which algorithm it is, and so which further flags there are.
     file = flags.get("config", "")
     named |= {"env": flags["env"]} if "env" in flags else {}
     typed = (read_config(file) if file else {}) | named
@@ -60,6 +60,7 @@ def _read_algorithm(parser: Parser, flags: Keywords, named: Keywords, searches: 
 
     name = settings["algorithm"]
     parser.add_fields(f"{name} (turn a flag off with --no-FLAG)", fields_of(algorithm_class(name)))
+    parser.add_fields("several hosts", HOST_FIELDS)
     flags = parser.read(defaults=preset_of(settings, settings["env"]) | settings)
     overrides = {n: v for n, v in flags.items() if n not in ("config", "env", *HOST_FIELDS)}
     config = build_config(settings, overrides)
@@ -69,12 +70,20 @@ def _read_algorithm(parser: Parser, flags: Keywords, named: Keywords, searches: 
     return config
 
 
-def join_hosts(parser: Parser, flags: Keywords) -> Hosts:
-    """Return the hosts that the flags ask for. This must come before any other use of JAX."""
+def join_hosts(parser: Parser) -> Hosts:
+    """Return the hosts that the flags ask for. This must come before any other use of JAX.
+
+    No other flag is read yet, so that every host hears of a mistake in one.
+    """
+    own = Parser(parser.typed[0], None, parser.words)
+    own.add_fields("several hosts", HOST_FIELDS)
+    if {"-h", "--help"} & {*parser.words}:
+        return Hosts()
+    flags = own.read_known()
     given = {n: parse_value(n, f, flags.get(n, f.default)) for n, f in HOST_FIELDS.items()}
     distributed, timeout = given.pop("distributed"), given.pop("host_timeout")
     if distributed is True:
-        return Hosts() if {"-h", "--help"} & {*parser.unread} else connect(**given, timeout=timeout)
+        return connect(**given, timeout=timeout)
     if distributed is not False:
         raise JaxrlError(f"--distributed takes no value, but {distributed!r} follows it.")
     for name in flags.keys() & HOST_FIELDS.keys() - {"distributed"}:

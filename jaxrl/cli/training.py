@@ -20,6 +20,7 @@ from jaxrl.runs.result import Result
 from jaxrl.runs.runner import run
 from jaxrl.tuning import halving
 from jaxrl.tuning.config.layers import RUN_FIELDS, Config
+from jaxrl.tuning.config.values import names_code
 from jaxrl.tuning.experiment import Experiment
 
 T = TypeVar("T")
@@ -54,8 +55,13 @@ def tune(parser: Parser) -> int:
     tables.print_tuned(tuned)
     if tuned.result.out and not tuned.result.save_error:
         file = tuned.result.out.with_name(halving.BEST_CONFIG)
-        by_name = {"algorithm", "env", "initial_policy", "network", "optimizer"} - {*tuned.best}
-        names = {name: text for name, text in config.given.items() if name in by_name}
+        by_name = {"algorithm", "env", "initial_policy", "network", "optimizer", "eval_env"}
+        given = {name: text for name, text in config.given.items() if name not in tuned.best}
+        names = {
+            n: text
+            for n, text in given.items()
+            if n in by_name or (names_code(text) and n in tuned.result.config["hyperparameters"])
+        }
         tuned.save_config(file, overwrite=config.options.get("overwrite", False), **names)
         print(f"\nTo train it:\n  jaxrl train --config {shlex.quote(str(file))}")
     return _status([tuned.result])
@@ -70,8 +76,8 @@ def experiment(parser: Parser) -> int:
     )
     parser.add_fields("every run (flags win over the file)", fields)
     parser.add_fields("several hosts", HOST_FIELDS)
-    flags = parser.read(defaults=dict.fromkeys(fields))
-    hosts = join_hosts(parser, flags)
+    hosts = join_hosts(parser)
+    flags = hosts.on_each(lambda: parser.read(defaults=dict.fromkeys(fields)))
     options = {name: value for name, value in flags.items() if name in fields}
     planned = Experiment.read(flags["file"], hosts=hosts, **options)
     with _resumable(parser.typed, hosts, bool(planned.replaced)):
@@ -110,7 +116,8 @@ def _resumable(command: Sequence[str], hosts: Hosts, overwrites: bool) -> Iterat
             warnings.filterwarnings("ignore", ".*The result is not stored")
             yield
     except Interrupted as stop:
-        raise Exit(128 + stop.signal, f"{stop.saved} {advice(stop.still_to_replace)}") from None
+        status = 128 + stop.signal if stop.signal else 0
+        raise Exit(status, f"{stop.saved} {advice(stop.still_to_replace)}") from None
     except HostLost as loss:
         raise Exit(1, f"error: {loss} {advice()}") from None
     if hosts.index:

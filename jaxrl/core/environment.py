@@ -1,13 +1,17 @@
 """What an environment is, and how one wraps another."""
 
+import dataclasses
+import math
+import numbers
 from typing import NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from flax import struct
 from jax import Array
 
-from jaxrl.core import trees
+from jaxrl.core import trees, values
 from jaxrl.core.errors import unknown
 from jaxrl.core.spaces import Spec
 from jaxrl.core.types import EnvState, Keywords, Noise, Observation, PyTree
@@ -30,15 +34,18 @@ class Outcome(NamedTuple):
 class Environment(struct.PyTreeNode):
     """A task, as a pytree whose leaves are its float parameters. It never resets by itself.
 
-    A subclass defines `spec`, `reset` and `step`.
+    A subclass defines `spec`, `reset` and `step`. Its fields that are numbers are its parameters.
+    Training and evaluation truncate episodes at `spec.max_steps_in_episode`.
     """
 
     @property
     def name(self) -> str:
+        """What results and reports call it."""
         return type(self).__name__
 
     @property
     def spec(self) -> Spec:
+        """Its spaces and its time limit."""
         raise NotImplementedError
 
     def reset(self, key: Array) -> tuple[EnvState, Observation]:
@@ -49,16 +56,37 @@ class Environment(struct.PyTreeNode):
         """Return the next state and the outcome."""
         raise NotImplementedError
 
+    def render(self, state: EnvState) -> np.ndarray | None:
+        """Return a state as an image, [height, width, 3], or None if it cannot be drawn.
+
+        It is called on the host, with NumPy arrays, so it may use any library.
+        """
+        return None
+
+    @property
+    def render_fps(self) -> float:
+        """The steps that an animation shows in a second."""
+        return 10
+
     @property
     def params(self) -> Keywords:
         """The keywords that `with_params` takes, and their present values."""
-        return {}
+        return _own_params(self)
 
     def with_params(self, **params: PyTree) -> Self:
         """Return a copy with some parameters changed. Floats may be traced."""
-        for name in params:
-            raise unknown(f"{self.name} parameter", name, self.params)
-        return self
+        current = _own_params(self)
+        for name, value in params.items():
+            if name not in current:
+                raise unknown(f"{self.name} parameter", name, self.params)
+            is_leaf = self.__dataclass_fields__[name].metadata.get("pytree_node", True)
+            if isinstance(current[name], bool):
+                params[name] = values.flag(name, value)
+            elif isinstance(current[name], int) or (trees.is_traced(value) and not is_leaf):
+                params[name] = values.whole(name, value, -math.inf)
+            else:
+                params[name] = values.scalar(name, value)
+        return self.replace(**params) if params else self
 
     @property
     def default_params(self) -> Keywords:
@@ -101,7 +129,8 @@ class Environment(struct.PyTreeNode):
 class Wrapper(Environment):
     """Forwards the spaces, parameters, `reset` and `step` of `env`. A subclass overrides some.
 
-    A wrapper changes the task, so it inherits neither `solved_return` nor `recipe`.
+    A wrapper changes the task, so it inherits neither `solved_return` nor `recipe`. Its own fields
+    that are numbers are further parameters.
 
     >>> import jaxrl
     >>> class Shaped(Wrapper):
@@ -129,12 +158,23 @@ class Wrapper(Environment):
     def step(self, state: EnvState, action: Array, key: Array) -> tuple[EnvState, Outcome]:
         return self.env.step(state, action, key)
 
+    def render(self, state: EnvState) -> np.ndarray | None:
+        return self.env.render(inner_state(self.env, state))
+
+    @property
+    def render_fps(self) -> float:
+        return self.env.render_fps
+
     @property
     def params(self) -> Keywords:
-        return self.env.params
+        return self.env.params | _own_params(self)
 
     def with_params(self, **params: PyTree) -> Self:
-        return self.replace(env=self.env.with_params(**params))
+        own = {name: params.pop(name) for name in _own_params(self) if name in params}
+        for name in params.keys() - self.env.params.keys():
+            if self.env.recipe is None or _own_params(self):  # Else the task has the best hint.
+                raise unknown(f"{self.name} parameter", name, self.params)
+        return Environment.with_params(self, **own).replace(env=self.env.with_params(**params))
 
     @property
     def default_params(self) -> Keywords:
@@ -143,3 +183,76 @@ class Wrapper(Environment):
     @property
     def unwrapped(self) -> Environment:
         return self.env.unwrapped
+
+
+class TimeLimit(Wrapper):
+    """Truncates an episode after `max_steps` steps. Its state is `env`'s and the steps so far.
+
+    With `finite_horizon` the limit is part of the task, so a truncation is also a termination. Any
+    tighter limit of `env` still holds.
+    """
+
+    max_steps: int = struct.field(pytree_node=False)
+    finite_horizon: bool = struct.field(pytree_node=False, default=False)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(
+            self, "max_steps", values.whole("max_steps", self.max_steps, 1, 2**31 - 1)
+        )
+
+    @property
+    def spec(self) -> Spec:
+        inner = self.env.spec
+        return inner.replace(max_steps_in_episode=min(self.max_steps, inner.max_steps_in_episode))
+
+    def reset(self, key: Array) -> tuple[EnvState, Observation]:
+        state, obs = self.env.reset(key)
+        return (state, jnp.int32(0)), obs
+
+    def step(self, state: EnvState, action: Array, key: Noise) -> tuple[EnvState, Outcome]:
+        (inner, outcome), time = self.env.step(state[0], action, key), state[1] + 1
+        truncated = jnp.logical_or(outcome.truncated, time >= self.max_steps)
+        terminated = jnp.logical_or(outcome.terminated, truncated if self.finite_horizon else False)
+        return (inner, time), outcome._replace(terminated=terminated, truncated=truncated)
+
+    def noise(self, key: Array, shape: tuple[int, ...]) -> Noise:
+        return self.env.noise(key, shape)
+
+
+def layers(env: Environment) -> list[Environment]:
+    """Return an environment and all that it wraps, from the outside in."""
+    return [env, *layers(env.env)] if isinstance(env, Wrapper) else [env]
+
+
+def inner_state(env: Environment, state: EnvState) -> EnvState:
+    """Return `env`'s own state, from wherever in theirs the wrappers around it keep it."""
+    return trees.find(state, like=jax.eval_shape(lambda: env.reset(jax.random.key(0))[0]))
+
+
+def standard_outcome(outcome: Outcome) -> Outcome:
+    """Return an outcome with one float32 as its reward, and one boolean for each ending."""
+    obs, reward, terminated, truncated, info = Outcome(*outcome)
+    terminated, truncated = (jnp.asarray(end, bool).reshape(()) for end in (terminated, truncated))
+    reward = jnp.asarray(reward, jnp.float32).reshape(())
+    return Outcome(obs, reward, terminated, truncated, numeric_info(info))
+
+
+def numeric_info(info: object) -> dict[str, PyTree]:
+    """Return the entries of an environment's `info` that can pass through `jit`."""
+    numeric = numbers.Number | np.bool_ | np.ndarray | Array
+    return {
+        name: entry
+        for name, entry in (info.items() if isinstance(info, dict) else ())
+        if isinstance(name, str) and all(isinstance(x, numeric) for x in jax.tree.leaves(entry))
+    }
+
+
+def _own_params(env: Environment) -> Keywords:
+    """Return the fields that hold one number. An int in a field declared `float` is a float."""
+    params = {}
+    for field in dataclasses.fields(env):
+        value = getattr(env, field.name)
+        if isinstance(value, numbers.Real | np.ndarray | Array) and not getattr(value, "ndim", 0):
+            is_float = field.type in (float, "float") and isinstance(value, int)
+            params[field.name] = float(value) if is_float else value
+    return params

@@ -1,9 +1,16 @@
 """The error that a user's mistake raises, and help in wording it."""
 
+import contextlib
 import difflib
 import logging
+import os
 import re
-from collections.abc import Iterable
+import sysconfig
+import traceback
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+import jax
 
 _OTHER_NAMES = {"actorcritic": "a2c", "dqn": "ddqn", "td3": "ddpg"}
 
@@ -71,3 +78,42 @@ def spelling(name: str) -> str:
 def _initials(name: str) -> str | None:
     words = re.findall(r"[a-z0-9]+", name.lower())
     return "".join(word[0] for word in words) if len(words) > 1 else None
+
+
+@contextlib.contextmanager
+def explained(name: str) -> Iterator[None]:
+    """Within this, an error from a user's own code becomes one that says what to do."""
+    try:
+        yield
+    except JaxrlError:
+        raise
+    except Exception as error:
+        raise JaxrlError(_explain(name, error)) from error
+
+
+def _explain(name: str, error: Exception) -> str:
+    frames = traceback.extract_tb(error.__traceback__)
+    theirs = [frame for frame in frames if is_users_file(frame.filename)]
+    frame = (theirs or frames)[-1]
+    place = f"{name} fails in {frame.name} ({frame.filename}, line {frame.lineno})"
+    if isinstance(error, jax.errors.ConcretizationTypeError):
+        return (
+            f"{place}: Python control flow (if, while, and, or, int, float) needs a value that is "
+            "traced under jit. Use jnp.where, jax.lax.cond, & and |."
+        )
+    if isinstance(error, jax.errors.TracerArrayConversionError):
+        return f"{place}: NumPy cannot read a traced value. Use jax.numpy."
+    if isinstance(error, TypeError) and "Shapes must be" in str(error):
+        return f"{place}: no array's shape, in `info` or elsewhere, can change from step to step."
+    if isinstance(error, NotImplementedError):
+        return f"{name} does not define {frames[-1].name}."
+    if "values to unpack" in str(error) and not theirs:
+        return f"{name}'s reset must return (obs, state). {brief(error)}"
+    return f"{place}: {brief(error)}"
+
+
+def is_users_file(file: str) -> bool:
+    installed = "site-packages" in file or "dist-packages" in file or file.startswith("<frozen")
+    return not installed and not file.startswith(
+        (f"{Path(__file__).parents[1]}{os.sep}", sysconfig.get_path("stdlib"))
+    )

@@ -5,13 +5,14 @@ import os
 import re
 import uuid
 from pathlib import Path
+from typing import BinaryIO
 
 from jaxrl.core import values
 from jaxrl.core.errors import JaxrlError
 from jaxrl.core.types import FilePath
 
 MAX_TEXT_BYTES = 16_000_000
-_HEAD_BYTES = 1024  # A signature lies this near the start of a file.
+_END_BYTES = 1024  # A signature lies this near the start or the end of a file.
 
 
 def local_path(path: FilePath) -> Path:
@@ -59,7 +60,7 @@ def write_atomically(path: FilePath, data: bytes) -> None:
 def check_suffix(path: FilePath, *suffixes: str) -> None:
     """Raise if a file's name would belie what is about to be written in it."""
     if Path(path).suffix.lower() not in suffixes:
-        raise JaxrlError(f"The output must name a {suffixes[0]} file, not {path}.")
+        raise JaxrlError(f"The output must name a {' or '.join(suffixes)} file, not {path}.")
 
 
 def check_format(path: FilePath, found: int, newest_known: int) -> None:
@@ -77,7 +78,7 @@ def check_replaceable(file: Path, signature: bytes, overwrite: bool, whole: bool
         return
     try:
         with file.open("rb") as old:
-            head = old.read(len(signature) + 1 if whole else _HEAD_BYTES)
+            head = old.read(len(signature) + 1) if whole else ends_of(old)
         if head == signature or (signature in head and not whole):
             return
     except OSError as error:
@@ -86,6 +87,13 @@ def check_replaceable(file: Path, signature: bytes, overwrite: bool, whole: bool
         f"{file} holds something else. Move it, or replace it with --overwrite "
         "(overwrite=True in Python)."
     )
+
+
+def ends_of(file: BinaryIO) -> bytes:
+    """Return the first and the last bytes of an open file."""
+    head = file.read(_END_BYTES)
+    file.seek(max(file.seek(0, os.SEEK_END) - 4 * _END_BYTES, len(head)))
+    return head + file.read()
 
 
 def folder_name(text: str) -> str:

@@ -10,10 +10,8 @@ import enum
 import functools
 import hashlib
 import inspect
-import os
 import re
 import sys
-import sysconfig
 import textwrap
 import types
 from collections.abc import Iterable
@@ -26,6 +24,7 @@ from jax.extend.core import ClosedJaxpr, Jaxpr, Literal
 from jax.interpreters.partial_eval import dce_jaxpr
 
 from jaxrl.core.environment import Environment
+from jaxrl.core.errors import is_users_file
 from jaxrl.core.tracing import env_program
 from jaxrl.core.trees import to_host
 from jaxrl.core.types import PyTree
@@ -211,13 +210,6 @@ def is_users(code: Any) -> bool:
             return False
         file = getattr(sys.modules.get(name), "__file__", None) or ""
     return is_users_file(file)
-
-
-def is_users_file(file: str) -> bool:
-    installed = "site-packages" in file or "dist-packages" in file or file.startswith("<frozen")
-    return not installed and not file.startswith(
-        (f"{_PACKAGE}{os.sep}", sysconfig.get_path("stdlib"))
-    )
 
 
 def own_source_digest(algorithm: type) -> str:

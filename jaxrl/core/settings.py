@@ -13,9 +13,10 @@ from typing import Annotated, Any, ClassVar, Literal, NamedTuple, Self, dataclas
 
 import flax.linen
 import jax
+import jax.numpy as jnp
 
 from jaxrl.core import values
-from jaxrl.core.errors import JaxrlError, match, unknown
+from jaxrl.core.errors import JaxrlError, explained, match, unknown
 from jaxrl.core.types import PyTree
 
 # The type of a field that holds an object of the user's, such as a network, or None.
@@ -24,6 +25,25 @@ Code = Annotated[Any, "code"]
 
 class Default(int):
     """A count that comes from a preset or a default. Arithmetic makes it a plain int."""
+
+
+@jax.tree_util.register_static
+@dataclasses.dataclass(frozen=True)
+class Scheduled:
+    """A hyperparameter that follows a function of the number of gradient steps, as in Optax."""
+
+    function: Callable[[Any], Any]
+
+    def __call__(self, count: jax.typing.ArrayLike) -> jax.Array:
+        return jnp.asarray(self.function(count), jnp.float32).reshape(())
+
+    def __str__(self) -> str:
+        """Some of its values, which tell it from another in a run's identity."""
+        with jax.ensure_compile_time_eval():
+            shown = (
+                f"{n:g}: {float(self(jnp.int32(n))):.4g}" for n in (0, 1e2, 1e3, 1e4, 1e5, 1e6)
+            )
+            return f"schedule({', '.join(shown)})"
 
 
 # Given an instance, returns why one of its fields has no effect, or None if it has.
@@ -38,13 +58,15 @@ def setting(
     *,
     used: Condition | None = None,
     check: Callable[[Any], None] | None = None,
+    schedule: bool = False,
 ) -> Any:
     """Declare a field with its help text and, for numbers, its inclusive range.
 
     `used` says when the field has any effect, as `when` does. A sweep over it is refused otherwise.
     `check` is called with each new instance, and raises if the field does not go with the others.
+    With `schedule`, an Optax schedule may stand for the number.
     """
-    declared = {"help": help, "low": low, "high": high, "used": used, "cross_check": check}
+    declared = dict(help=help, low=low, high=high, used=used, cross_check=check, schedule=schedule)
     metadata = {name: value for name, value in declared.items() if value is not None}
     return dataclasses.field(default=default, metadata=metadata)
 
@@ -73,6 +95,7 @@ class Field(NamedTuple):
     pytree_node: bool | None = None  # As `flax.struct.field` sets it. By default the type decides.
     used: Condition | None = None
     cross_check: Callable[[Any], None] | None = None
+    schedule: bool = False
 
     @property
     def choices(self) -> tuple[str, ...]:
@@ -87,6 +110,12 @@ class Field(NamedTuple):
         if len(kinds := _alternatives(self.type)) == 2 and types.NoneType in kinds:
             (kind,) = kinds - {types.NoneType}
             return None if value is None else self._replace(type=kind).check(name, value)
+        if self.schedule and callable(value):
+            value = value if isinstance(value, Scheduled) else Scheduled(value)
+            with explained(f"The schedule for {name}"), jax.ensure_compile_time_eval():
+                jax.eval_shape(value, jnp.int32(0))
+                values.real(f"{name} at step 0", value(jnp.int32(0)), self.low, self.high)
+            return value
         if self.type is float:
             return values.real(name, value, self.low, self.high)
         if self.type is int:

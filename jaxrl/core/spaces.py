@@ -144,6 +144,23 @@ def children(tree: PyTree) -> dict[str | int, PyTree]:
     return {getattr(k, "name", getattr(k, "idx", getattr(k, "key", k))): part for k, part in keys}
 
 
+def space_of(obs: PyTree, declared: PyTree = 0) -> ObservationSpace:
+    """Return the space of a traced observation. One number is discrete if it is declared so."""
+    if not isinstance(obs, jax.ShapeDtypeStruct):
+        parts = {name: part for name, part in children(obs).items() if jax.tree.leaves(part)}
+        known = declared if isinstance(declared, dict) else {}
+        spaces = (space_of(part, known.get(name, 0)) for name, part in parts.items())
+        return Composite(tuple(parts), tuple(spaces))
+    if isinstance(declared, int) and declared and math.prod(obs.shape) == 1:
+        return Discrete(declared)
+    return Box(obs.shape, "float32" if jnp.issubdtype(obs.dtype, jnp.floating) else obs.dtype.name)
+
+
+def cast_parts(space: ObservationSpace, obs: Observation) -> Observation:
+    """Return one observation in its space's dtypes, shapes and containers."""
+    return map_parts(lambda part, x: jnp.asarray(x, part.dtype).reshape(part.shape), space, obs)
+
+
 def map_parts(function: Callable[..., PyTree], space: ObservationSpace, *trees: PyTree) -> PyTree:
     """Return `function(part's space, part of each tree...)` for each array of an observation."""
     if not isinstance(space, Composite):
@@ -182,11 +199,11 @@ def split_mask(obs: Observation) -> tuple[Observation, Array | None]:
 
 
 class Spec(struct.PyTreeNode):
-    """All that an algorithm may know about its environment."""
+    """All that an algorithm may know about its environment: its spaces and its time limit."""
 
     observation_space: ObservationSpace
     action_space: Space
-    max_steps_in_episode: int = struct.field(pytree_node=False)
+    max_steps_in_episode: int = struct.field(pytree_node=False, default=NO_TIME_LIMIT)
     masked: bool = struct.field(pytree_node=False, default=False)  # Observations are `Masked`.
 
     def blank_observation(self, *batch: int) -> Observation:

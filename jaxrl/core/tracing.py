@@ -58,8 +58,12 @@ def _play(env: Environment, key: jax.Array, actions: jax.Array) -> PyTree:
     reset_key, step_key = jax.random.split(key)
     state, obs = env.reset(reset_key)
     steps = actions, env.noise(step_key, actions.shape[:1])
-    outcomes = jax.lax.scan(lambda s, x: env.step(s, *x), state, steps)[1]
-    return obs, outcomes._replace(info={}), env.spec.action_space
+
+    def step(state: PyTree, inputs: PyTree) -> PyTree:
+        state, outcome = env.step(state, *inputs)
+        return state, outcome[:4]
+
+    return obs, jax.lax.scan(step, state, steps)[1], env.spec.action_space
 
 
 def _play_arguments(env: Environment) -> tuple[Any, ...]:

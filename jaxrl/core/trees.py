@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jaxrl.core.errors import JaxrlError
 from jaxrl.core.types import PyTree
 
 T = TypeVar("T")
@@ -82,3 +83,49 @@ def with_keys(tree: PyTree, like: PyTree) -> PyTree:
         return jax.random.wrap_key_data(data, dtype=model.dtype) if is_key(model) else data
 
     return jax.tree.map(wrap, tree, like)
+
+
+def find(tree: PyTree, like: PyTree) -> PyTree:
+    """Return the first part of a tree that has the structure and the shapes of `like`."""
+
+    def matches(node: PyTree) -> bool:
+        if structure != jax.tree.structure(node):  # type: ignore[operator]
+            return False
+        # A key may be there as its raw data.
+        pairs = zip(jax.tree.leaves(node), leaves, strict=True)
+        return all(is_key(model) or np.shape(x) == model.shape for x, model in pairs)
+
+    leaves, structure = jax.tree.flatten(like)
+    found = [node for node in jax.tree.leaves(tree, is_leaf=matches) if matches(node)]
+    if not found:
+        raise JaxrlError("A wrapper's state does not hold that of the task. Define its render.")
+    return found[0]
+
+
+def agreed_dtypes(name: str, what: str, from_reset: PyTree, from_step: PyTree) -> PyTree:
+    """Return the dtypes of what an environment's reset and step return, or raise if they differ."""
+    if not same_structure(from_reset, from_step):
+        raise JaxrlError(f"{name}'s reset and step return a {what} of different structure.")
+
+    def agree(path: jax.tree_util.KeyPath, first: Array, later: Array) -> np.dtype:
+        # A plain Python number, such as the 0 in `x=0`, takes whichever dtype it meets.
+        flexible = first.weak_type or later.weak_type
+        if first.shape != later.shape or (first.dtype != later.dtype and not flexible):
+            kind = "shape" if first.shape != later.shape else "dtype"
+            raise JaxrlError(
+                f"{name}'s reset and step disagree on the {kind} of the {what}"
+                f"{jax.tree_util.keystr(path)}: reset gives {getattr(first, kind)}, "
+                f"and step gives {getattr(later, kind)}."
+            )
+        return first.dtype if first.dtype == later.dtype else jnp.result_type(first, later)
+
+    return jax.tree.map_with_path(agree, from_reset, from_step)
+
+
+def cast(tree: PyTree, dtypes: PyTree) -> PyTree:
+    """Return a tree with each leaf that is not a key in its dtype."""
+
+    def cast_leaf(leaf: Array, dtype: np.dtype) -> Array:
+        return leaf if jnp.issubdtype(dtype, jax.dtypes.prng_key) else jnp.array(leaf, dtype)
+
+    return jax.tree.map(cast_leaf, tree, dtypes)

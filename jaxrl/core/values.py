@@ -86,6 +86,8 @@ def show(value: object) -> str:
 
 def describe(code: object) -> str:
     """Return a user's object in words that are the same in every process."""
+    if type(code).__name__ in ("Scheduled", "Range"):
+        return str(code)
     if dataclasses.is_dataclass(code) and not isinstance(code, type):
         fields = ", ".join(f"{name}={describe(value)}" for name, value in own_fields(code).items())
         return f"{type(code).__name__}({fields})"

@@ -45,7 +45,9 @@ def make(env: object, /, *, frame_stack: int = 1, **params: PyTree) -> Environme
     3.7
     """
     if frame_stack != 1:
-        return FrameStack.create(make(env, **params), frame_stack)
+        stacked = FrameStack(make(env, **params), frame_stack)
+        _ = stacked.spec  # This raises if its observations cannot be stacked.
+        return stacked
     if isinstance(env, Environment):
         return env.with_params(**params)
     if isinstance(env, MDP):

@@ -3,13 +3,14 @@
 from collections.abc import Iterable
 from typing import Self
 
+import numpy as np
+
 from jaxrl.core import values
-from jaxrl.core.environment import Environment
+from jaxrl.core.environment import Environment, TimeLimit
 from jaxrl.core.errors import JaxrlError, unknown
 from jaxrl.core.grid import Grid
 from jaxrl.core.mdp import MDP
-from jaxrl.core.types import Keywords, PyTree
-from jaxrl.envs.wrappers import TimeLimit
+from jaxrl.core.types import EnvState, Keywords, PyTree
 
 LIMIT, FINITE = "max_steps_in_episode", "finite_horizon"
 MAX_TIME_LIMIT = 2_000_000_000
@@ -29,6 +30,10 @@ class Dynamics(Environment):
         """Return the mean return that counts as solved under a time limit, if any does."""
         return None
 
+    @property
+    def params(self) -> Keywords:
+        return {}
+
     def with_params(self, **params: PyTree) -> Self:
         for name in params:
             raise self.unknown_parameter(name, self.recipe or ())
@@ -47,6 +52,9 @@ class Task(TimeLimit):
     def create(cls, env: Dynamics, **params: PyTree) -> Self:
         finite = (env.default_params | env.params).get(FINITE, False)
         return cls(env, env.usual_time_limit, finite).with_params(**params)
+
+    def render(self, state: EnvState) -> np.ndarray | None:
+        return self.env.render(state[0])
 
     @property
     def params(self) -> Keywords:

@@ -1,44 +1,29 @@
-"""The wrappers that `make` applies: a time limit, and frame stacking."""
+"""Wrappers that change how a task is seen, paid or played."""
 
+from collections.abc import Callable
 from typing import Self
 
+import jax
 import jax.numpy as jnp
+import numpy as np
 from flax import struct
 from jax import Array
 
-from jaxrl.core import values
-from jaxrl.core.environment import Environment, Outcome, Wrapper
-from jaxrl.core.errors import JaxrlError
-from jaxrl.core.spaces import Box, Masked, Spec, split_mask
+from jaxrl.core import trees, values
+from jaxrl.core.environment import Environment, Outcome, Wrapper, standard_outcome
+from jaxrl.core.errors import JaxrlError, explained
+from jaxrl.core.ranges import Range
+from jaxrl.core.spaces import (
+    NO_TIME_LIMIT,
+    Box,
+    Masked,
+    ObservationSpace,
+    Spec,
+    cast_parts,
+    space_of,
+    split_mask,
+)
 from jaxrl.core.types import EnvState, Keywords, Noise, Observation, PyTree
-
-
-class TimeLimit(Wrapper):
-    """Truncates an episode after `max_steps` steps. Its state is `env`'s and the steps so far.
-
-    With `finite_horizon` the limit is part of the task, so a truncation is also a termination.
-    """
-
-    max_steps: int = struct.field(pytree_node=False)
-    finite_horizon: bool = struct.field(pytree_node=False, default=False)
-
-    @property
-    def spec(self) -> Spec:
-        inner = self.env.spec
-        return inner.replace(max_steps_in_episode=min(self.max_steps, inner.max_steps_in_episode))
-
-    def reset(self, key: Array) -> tuple[EnvState, Observation]:
-        state, obs = self.env.reset(key)
-        return (state, jnp.int32(0)), obs
-
-    def step(self, state: EnvState, action: Array, key: Noise) -> tuple[EnvState, Outcome]:
-        (inner, outcome), time = self.env.step(state[0], action, key), state[1] + 1
-        truncated = outcome.truncated | (time >= self.max_steps)
-        terminated = outcome.terminated | truncated if self.finite_horizon else outcome.terminated
-        return (inner, time), outcome._replace(terminated=terminated, truncated=truncated)
-
-    def noise(self, key: Array, shape: tuple[int, ...]) -> Noise:
-        return self.env.noise(key, shape)
 
 
 class FrameStack(Wrapper):
@@ -50,15 +35,14 @@ class FrameStack(Wrapper):
 
     frames: int = struct.field(pytree_node=False)
 
-    @classmethod
-    def create(cls, env: Environment, frames: int) -> Self:
-        if not isinstance(env.spec.observation_space, Box):
-            raise JaxrlError(f"frame_stack needs one array, not {env.spec.observation_space}.")
-        return cls(env, values.whole("frame_stack", frames, 1, 1024))
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "frames", values.whole("frame_stack", self.frames, 1, 1024))
 
     @property
     def spec(self) -> Spec:
         (*rest, channels), inner = self._frame_shape, self.env.spec
+        if not isinstance(inner.observation_space, Box):
+            raise JaxrlError(f"frame_stack needs one array, not {inner.observation_space}.")
         space = inner.observation_space.replace(shape=(*rest, channels * self.frames))
         return inner.replace(observation_space=space)
 
@@ -83,7 +67,7 @@ class FrameStack(Wrapper):
     def with_params(self, **params: PyTree) -> Environment:  # type: ignore[override]
         frames = values.whole("frame_stack", params.pop("frame_stack", self.frames))
         env = self.env.with_params(**params)
-        return env if frames == 1 else self.create(env, frames)
+        return env if frames == 1 else self.replace(env=env, frames=frames)
 
     @property
     def recipe(self) -> Keywords | None:
@@ -102,5 +86,152 @@ class FrameStack(Wrapper):
         return (*shape, 1) if len(shape) in (0, 2) else shape  # A plane gains a channel axis.
 
 
-def _in_place_of(obs: Observation, stack: Array) -> Observation:
-    return obs._replace(obs=stack) if isinstance(obs, Masked) else stack
+class ActionRepeat(Wrapper):
+    """Takes each action `repeat` times, or until the episode ends, and adds up the rewards.
+
+    `info` is the last step's. Budgets, discounts and episode lengths count the repeats as one.
+    """
+
+    repeat: int = struct.field(pytree_node=False)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "repeat", values.whole("repeat", self.repeat, 1, 10_000))
+
+    @property
+    def spec(self) -> Spec:
+        limit = self.env.max_steps_in_episode
+        shorter = limit if limit >= NO_TIME_LIMIT else -(-limit // self.repeat)
+        return self.env.spec.replace(max_steps_in_episode=shorter)
+
+    def step(self, state: EnvState, action: Array, key: Array) -> tuple[EnvState, Outcome]:
+        @jax.jit  # So that it is traced once, for its shapes and for the loop.
+        def step(state: EnvState, key: Array) -> tuple[EnvState, Outcome]:
+            state, outcome = self.env.step(state, action, key)
+            return state, standard_outcome(outcome)
+
+        def repeat(before: tuple[EnvState, Outcome], key: Array) -> tuple[PyTree, None]:
+            state, outcome = step(before[0], key)
+            after = state, outcome._replace(reward=before[1].reward + outcome.reward)
+            return trees.select(before[1].terminated | before[1].truncated, before, after), None
+
+        keys = jax.random.split(key, self.repeat)
+        nothing = jax.tree.map(jnp.zeros_like, step.eval_shape(state, key)[1])
+        return jax.lax.scan(repeat, (state, nothing), keys)[0]
+
+    @property
+    def render_fps(self) -> float:
+        return self.env.render_fps / self.repeat
+
+
+class MapReward(Wrapper):
+    """Pays `function(reward)`. Scores are then in those units, unless `eval_env` is given."""
+
+    function: Callable[[Array], Array] = struct.field(pytree_node=False)
+
+    def step(self, state: EnvState, action: Array, key: Noise) -> tuple[EnvState, Outcome]:
+        state, outcome = self.env.step(state, action, key)
+        reward = self.function(standard_outcome(outcome).reward)
+        return state, standard_outcome(outcome._replace(reward=reward))
+
+    def noise(self, key: Array, shape: tuple[int, ...]) -> Noise:
+        return self.env.noise(key, shape)
+
+
+class MapObservation(Wrapper):
+    """Shows `function(obs)`, which is an array or a dict or tuple of them. A mask is kept.
+
+    The new space follows from the function's shapes. For a table, say which `Discrete` it is as
+    `space`.
+    """
+
+    function: Callable[[Observation], Observation] = struct.field(pytree_node=False)
+    space: ObservationSpace | None = struct.field(pytree_node=False, default=None)
+
+    @property
+    def spec(self) -> Spec:
+        inner = self.env.spec
+        if self.space is not None:
+            return inner.replace(observation_space=self.space)
+        with explained("MapObservation's function"):
+            shapes = jax.eval_shape(lambda: self.function(split_mask(inner.blank_observation())[0]))
+        return inner.replace(observation_space=space_of(shapes))
+
+    def reset(self, key: Array) -> tuple[EnvState, Observation]:
+        state, obs = self.env.reset(key)
+        return state, self._mapped(obs)
+
+    def step(self, state: EnvState, action: Array, key: Noise) -> tuple[EnvState, Outcome]:
+        state, outcome = self.env.step(state, action, key)
+        return state, outcome._replace(obs=self._mapped(outcome.obs))
+
+    def noise(self, key: Array, shape: tuple[int, ...]) -> Noise:
+        return self.env.noise(key, shape)
+
+    def _mapped(self, obs: Observation) -> Observation:
+        mapped = self.function(split_mask(obs)[0])
+        return _in_place_of(obs, cast_parts(self.spec.observation_space, mapped))
+
+
+class Randomize(Wrapper):
+    """Draws some float parameters anew for each episode, each from a `Range` or a list of values.
+
+    Its state is `env`'s and the values that were drawn. Agents do not observe them.
+
+    Examples:
+        >>> import jaxrl
+        >>> env = Randomize(jaxrl.make("CartPole-v1"), gravity=jaxrl.Range(5, 15))
+        >>> (_, drawn), _ = env.reset(jax.random.key(0))
+        >>> bool(5 <= drawn["gravity"] <= 15)
+        True
+    """
+
+    ranges: tuple[tuple[str, Range | tuple[float, ...]], ...] = struct.field(pytree_node=False)
+
+    def __init__(self, env: Environment, ranges: PyTree = (), **named: Range | list[float]) -> None:
+        checked = ((name, _checked_range(env, name, named[name])) for name in sorted(named))
+        vars(self).update(env=env, ranges=(*ranges, *checked))
+
+    def reset(self, key: Array) -> tuple[EnvState, Observation]:
+        draw_key, reset_key = jax.random.split(key)
+        uniforms, drawn = jax.random.uniform(draw_key, (len(self.ranges),), jnp.float32), {}
+        for (name, options), uniform in zip(self.ranges, uniforms, strict=True):
+            if isinstance(options, Range):
+                drawn[name] = options.quantile(uniform)
+            else:
+                drawn[name] = jnp.asarray(options, "float32")[(len(options) * uniform).astype(int)]
+        state, obs = self.env.with_params(**drawn).reset(reset_key)
+        return (state, drawn), obs
+
+    def step(self, state: EnvState, action: Array, key: Array) -> tuple[EnvState, Outcome]:
+        inner, outcome = self.env.with_params(**state[1]).step(state[0], action, key)
+        return (inner, state[1]), outcome
+
+    def render(self, state: EnvState) -> np.ndarray | None:
+        return self.env.with_params(**state[1]).render(state[0])
+
+    @property
+    def params(self) -> Keywords:
+        return {n: value for n, value in self.env.params.items() if n not in dict(self.ranges)}
+
+    def with_params(self, **params: PyTree) -> Self:
+        for name in params.keys() & dict(self.ranges).keys():
+            raise JaxrlError(f"{name} is drawn for each episode, so setting it has no effect.")
+        return super().with_params(**params)
+
+
+def _checked_range(env: Environment, name: str, given: object) -> Range | tuple[float, ...]:
+    if isinstance(given, Range):
+        options: Range | tuple[float, ...] = given.checked(name)
+    elif isinstance(given, list) and given:
+        options = tuple(values.scalar(name, value) for value in given)
+    else:
+        raise JaxrlError(f"{name} needs a jaxrl.Range or a list of values, not {given!r}.")
+    if isinstance(env.params.get(name), int | str):
+        raise JaxrlError(f"{name} is not a float, so it cannot change from episode to episode.")
+    for end in options[:2] if isinstance(options, Range) else options:
+        env.with_params(**{name: float(end)})
+    return options
+
+
+def _in_place_of(obs: Observation, new: Observation) -> Observation:
+    return obs._replace(obs=new) if isinstance(obs, Masked) else new

@@ -68,6 +68,9 @@ class Cluster:
     def metrics(self, names: Sequence[str] | None, first: int, stop: int) -> dict[str, np.ndarray]:
         return _joined(self._all("metrics", names, first, stop))
 
+    def evaluations(self) -> Arrays:
+        return _joined(self._all("evaluations"))
+
     def checkpoint(self) -> Arrays:
         return _joined(self._all("checkpoint"))
 
@@ -83,8 +86,8 @@ class Cluster:
 
 
 def _combined(statuses: list[list[int]]) -> Status:
-    blocks, steps = zip(*statuses, strict=True)
-    return Status(min(blocks), sum(steps))
+    blocks, steps, evaluating = zip(*statuses, strict=True)
+    return Status(min(blocks), sum(steps), max(evaluating))
 
 
 def _joined(shares: list[Arrays]) -> Arrays:

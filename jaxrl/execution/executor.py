@@ -8,8 +8,9 @@ import numpy as np
 from jaxrl.core import trees
 from jaxrl.execution import machine, memory
 from jaxrl.execution.interrupts import StopRequest
-from jaxrl.execution.programs import AgentConfig, Scoring
+from jaxrl.execution.programs import AgentConfig
 from jaxrl.execution.waves import Arrays, Wave
+from jaxrl.training.agent import Scoring
 from jaxrl.training.loop import Loop
 
 
@@ -23,13 +24,14 @@ class Workload(NamedTuple):
 class Tiling(NamedTuple):
     width: int  # Agents in a tile.
     concurrency: int  # Tiles that run at once.
-    depth: int  # A wave may have this many times as many.
+    depth: int  # A wave has up to depth × concurrency tiles.
     state_bytes: int  # Of one agent.
 
 
 class Status(NamedTuple):
     blocks: int  # That every agent of the wave has done.
     steps: int  # Of all its agents together.
+    evaluating: float = 0  # The share of the last call's time that went on evaluations.
 
 
 class Executor:
@@ -41,7 +43,7 @@ class Executor:
 
     def __init__(self, workload: Workload, stop: StopRequest) -> None:
         self._workload, self._stop = workload, stop
-        self._waves: list[Wave] = []  # The one under way, if there is one.
+        self._wave: Wave | None = None
 
     def device_name(self) -> str:
         return machine.device_name()
@@ -75,28 +77,35 @@ class Executor:
 
     def start(self, first: int, stop: int, restored: Arrays) -> Status:
         """Begin a wave of some of the group's agents, anew or from what `checkpoint` gave."""
-        self._waves.clear()  # Before the next is allocated.
+        self.release()  # Before the next is allocated.
         configs = trees.take(self._configs, slice(first, stop))
-        self._waves.append(wave := Wave(configs, self._plan, restored, self._stop))
-        return Status(wave.blocks_done, wave.steps)
+        self._wave = Wave(configs, self._plan, restored, self._stop)
+        return Status(self._wave.blocks_done, self._wave.steps)
+
+    @property
+    def wave(self) -> Wave:
+        assert self._wave
+        return self._wave
 
     def advance(self, blocks: int) -> Status:
         """Train the wave up to a number of blocks, or until a signal arrives."""
-        (wave,) = self._waves
-        wave.advance(blocks)
-        return Status(wave.blocks_done, wave.steps)
+        evaluating = self.wave.advance(blocks)
+        return Status(self.wave.blocks_done, self.wave.steps, evaluating)
 
     def metrics(self, names: Sequence[str] | None, first: int, stop: int) -> dict[str, np.ndarray]:
         """Return some metrics, or all, at some points, each as [agents, points]."""
-        return self._waves[0].metrics(names, slice(first, stop))
+        return self.wave.metrics(names, slice(first, stop))
+
+    def evaluations(self) -> Arrays:
+        return self.wave.evaluations()
 
     def checkpoint(self) -> Arrays:
-        return self._waves[0].pack() if self._waves else {}
+        return self._wave.pack() if self._wave else {}
 
     def score(self) -> Arrays | None:
         """Return the wave's agents, finished and evaluated, or None if a signal came first."""
-        return self._waves[0].score()
+        return self.wave.score()
 
     def release(self) -> None:
         """Free the wave's memory."""
-        self._waves.clear()
+        self._wave = None

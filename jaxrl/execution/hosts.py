@@ -3,6 +3,7 @@
 Agents never exchange anything, so hosts need no collectives. Messages are arrays and JSON.
 """
 
+import signal
 from collections.abc import Callable, Mapping
 from typing import TypeVar
 
@@ -39,6 +40,9 @@ class Hosts:
             raise
         except Interrupted as stop:
             self._broadcast({"stop": [stop.saved, stop.signal, stop.still_to_replace]})
+            raise
+        except KeyboardInterrupt:
+            self._broadcast({"stop": ["Host 0 was stopped.", int(signal.SIGINT)]})
             raise
         except Exception as error:
             self._broadcast({"error": self._failure or f"On host 0: {error}"})

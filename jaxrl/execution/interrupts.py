@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 
 
 class Interrupted(KeyboardInterrupt):
-    """A run with a folder was stopped by a signal."""
+    """A run was stopped by a signal, or by its callback. `signal` is then 0."""
 
     def __init__(self, saved: str, signal: int, still_to_replace: bool = False) -> None:
         advice = "" if still_to_replace else ", leaving out any overwrite=True"

@@ -15,9 +15,10 @@ from jaxrl.core.errors import JaxrlError
 from jaxrl.core.tracing import KEPT_PROGRAMS
 from jaxrl.core.trees import count_bytes
 from jaxrl.execution import machine, programs
-from jaxrl.execution.programs import AgentConfig, Programs, Scoring
+from jaxrl.execution.programs import AgentConfig, Programs
 from jaxrl.execution.tiles import equations, tile_width
 from jaxrl.training import points
+from jaxrl.training.agent import Scoring
 from jaxrl.training.loop import Loop
 
 # On a CPU a larger wave is no faster, and only makes checkpoints slower.
@@ -25,7 +26,7 @@ _CPU_WAVE_BYTES = 512e6
 # Compiling, Orbax and the allocator's slack come after the plan is made. Each further group of a
 # sweep adds a program that stays compiled.
 _RESERVE, _PROGRAM_BYTES = 700e6, 80e6
-_COMPILER_BYTES = 600e6  # Of that reserve.
+_COMPILER_BYTES = 600e6  # The part of the reserve that is for compiling.
 _CPU_TILE_BYTES = 64e6  # Of agents' state.
 _UNITS = {"": 1, "k": 1e3, "m": 1e6, "g": 1e9, "t": 1e12}
 
@@ -38,6 +39,7 @@ class Plan(NamedTuple):
     workers: int  # Rows that run at once.
     depth: int  # Rows of a wave, for each worker.
     state_bytes: int  # Of one agent.
+    scoring: Scoring
 
 
 class Budget(NamedTuple):
@@ -84,12 +86,12 @@ class Planner:
 
     def __post_init__(self) -> None:
         self.config, self.agents = trees.take(self.configs, 0), len(self.configs.index)
-        shapes, _, (_, self._program, self._scoring) = programs.trace(
+        shapes, scored, (_, self._program, self._scoring) = programs.trace(
             self.loop, self.config, self.scoring
         )
         self._state, self._excess = count_bytes(shapes), 0.0
         self._on_host = self._state * (self.copies + (self.budget.accelerator is None))
-        self.result_bytes = self.agents * count_bytes(jax.eval_shape(self.loop.finish, shapes))
+        self.result_bytes = self.agents * count_bytes(scored)
 
     def check(self, results: int) -> None:
         """Raise, without compiling, if the agents plainly cannot fit beside all groups' results."""
@@ -144,7 +146,10 @@ class Planner:
                 raise self._too_large(tile / width, room)
             if width == 1:
                 raise self._too_large(
-                    tile, room, in_evaluation=scratch == compiled.scratch["score"]
+                    tile,
+                    room,
+                    in_evaluation=scratch
+                    > max(compiled.scratch["start"], compiled.scratch["advance"]),
                 )
             width = max(min(int(width * room / tile), width - 1), 1)
         workers = min(machine.count_workers(), int(room // tile))
@@ -153,7 +158,7 @@ class Planner:
             agents = min(agents, _CPU_WAVE_BYTES // (len(devices) * self._state))
         depth = max(int(agents) // (width * workers), 1)
         loop = jax.device_put(self.loop, machine.sharding(devices, False))
-        return Plan(compiled, loop, width, devices, workers, depth, self._state)
+        return Plan(compiled, loop, width, devices, workers, depth, self._state, self.scoring)
 
     def _compile(self, row: AgentConfig, devices: machine.Devices, cores_busy: bool) -> Programs:
         """A large program, such as a physics engine's, takes more than is set aside for it."""

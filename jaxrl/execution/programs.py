@@ -19,7 +19,8 @@ from jaxrl.core.tracing import KEPT_PROGRAMS
 from jaxrl.core.types import PyTree
 from jaxrl.execution import machine
 from jaxrl.execution.tiles import in_this_context, over_tile
-from jaxrl.training import Trained, evaluate, points
+from jaxrl.training import Trained, agent, points
+from jaxrl.training.agent import Evaluations, Scoring
 from jaxrl.training.loop import Loop, LoopState
 
 
@@ -39,16 +40,10 @@ class AgentConfig(NamedTuple):
         return jax.random.split(jax.random.fold_in(jax.random.key(self.seed), self.index))
 
 
-class Scoring(NamedTuple):
-    """How final policies are evaluated."""
-
-    episodes: int
-    greedy: bool
-
-
 class Scored(NamedTuple):
     trained: Trained
     mean_return: Array
+    info: dict[str, Array]  # The final evaluation's mean of each number in `info`.
 
 
 class Programs(NamedTuple):
@@ -58,13 +53,14 @@ class Programs(NamedTuple):
     advance: Compiled
     score: Compiled
     scratch: dict[str, int]  # The bytes that each needs while it runs.
+    evaluate: Compiled | None = None  # Only with `eval_every`.
 
 
-@jax.jit
-def start(loop: Loop, config: AgentConfig) -> LoopState:
+@functools.partial(jax.jit, static_argnames="scoring")
+def start(loop: Loop, config: AgentConfig, scoring: Scoring) -> LoopState:
     if config.start is not None:
         loop = loop.replace(initial_policy=trees.take(loop.initial_policy, config.start))
-    return points.loop_at(loop, config.point).start(config.keys()[0])
+    return agent.begin(points.loop_at(loop, config.point), config.keys()[0], scoring)
 
 
 @jax.jit
@@ -75,12 +71,24 @@ def advance(
 
 
 @functools.partial(jax.jit, static_argnames="scoring")
-def score(state: LoopState, loop: Loop, config: AgentConfig, scoring: Scoring) -> Scored:
+def evaluate(
+    state: LoopState, loop: Loop, config: AgentConfig, index: Array, scoring: Scoring
+) -> Evaluations:
     loop = points.loop_at(loop, config.point)
-    trained = loop.finish(state)
-    mean = evaluate(trained.policy, loop.env, config.keys()[1], *scoring).returns.mean()
+    return agent.add_evaluation(loop, state, config.keys()[1], index, scoring)
+
+
+@functools.partial(jax.jit, static_argnames="scoring")
+def score(state: LoopState, loop: Loop, config: AgentConfig, scoring: Scoring) -> Scored:
+    loop, key = points.loop_at(loop, config.point), config.keys()[1]
+    trained = agent.finish(loop, state, scoring)
+    if scoring.every:
+        best = agent.score_best(loop, state, jax.random.clone(key), scoring)
+        trained = trained.replace(best_return=best)
+    mean, info = agent.score(loop, trained.policy, key, scoring)
     diverged = trained.diverged | ~jnp.isfinite(mean)
-    return Scored(trained.replace(diverged=diverged), jnp.where(diverged, jnp.nan, mean))
+    scores = jax.tree.map(lambda x: jnp.where(diverged, jnp.nan, x), (mean, info))
+    return Scored(trained.replace(diverged=diverged), *scores)
 
 
 class Traced(NamedTuple):
@@ -92,9 +100,9 @@ class Traced(NamedTuple):
 
 
 def trace(loop: Loop, config: AgentConfig, scoring: Scoring) -> Traced:
-    state, block = start.eval_shape(loop, config), np.uint32(0)
+    state, block = start.eval_shape(loop, config, scoring=scoring), np.uint32(0)
     stages = (
-        start.trace(loop, config),
+        start.trace(loop, config, scoring=scoring),
         advance.trace(state, loop, config, block, block),
         score.trace(state, loop, config, scoring=scoring),
     )
@@ -116,7 +124,7 @@ def compile_programs(
 
 @functools.lru_cache(KEPT_PROGRAMS)
 def _compiled(
-    program: Jaxpr,  # It is another object whenever JAX would trace afresh, as under a new setting.
+    program: Jaxpr,  # Only a cache key, which changes whenever JAX traces afresh.
     structure: PyTreeDef,
     shapes: tuple[jax.ShapeDtypeStruct, ...],
     devices: machine.Devices,
@@ -130,7 +138,8 @@ def _compiled(
         return tiled(state, loop, configs, firsts[0], stop)  # Each tile is at its own block.
 
     def stage(function: Callable[..., PyTree], split: list[bool]) -> Wrapped:
-        return machine.jit_over_devices(over_tile(function, split), split, devices, cores_busy)
+        tiled = over_tile(functools.partial(function, scoring=scoring), split)
+        return machine.jit_over_devices(tiled, split, devices, cores_busy)
 
     loop, configs = structure.unflatten(shapes)
     firsts = jax.ShapeDtypeStruct((len(devices),), np.uint32)
@@ -142,8 +151,12 @@ def _compiled(
         jitted = machine.jit_over_devices(advancing, split, devices, cores_busy, donate_argnums=0)
         lowered = jitted.lower(state, loop, configs, firsts, np.uint32(0))
         jobs["advance"] = pool.submit(in_this_context(lowered.compile))
-        jitted = stage(functools.partial(score, scoring=scoring), [True, False, True])
-        jobs["score"] = pool.submit(in_this_context(jitted.lower(state, loop, configs).compile))
+        lowered = stage(score, [True, False, True]).lower(state, loop, configs)
+        jobs["score"] = pool.submit(in_this_context(lowered.compile))
+        if scoring.every:
+            jitted = stage(evaluate, [True, False, True, False])
+            lowered = jitted.lower(state, loop, configs, np.int32(0))
+            jobs["evaluate"] = pool.submit(in_this_context(lowered.compile))
     stages: PyTree = {name: job.result() for name, job in jobs.items()}
     scratch = {name: own.memory_analysis().temp_size_in_bytes for name, own in stages.items()}
     return Programs(**stages, scratch=scratch)

@@ -1,6 +1,7 @@
 """A wave: the agents that are in this machine's memory together."""
 
 import re
+import time
 from collections.abc import Sequence
 
 import jax
@@ -14,6 +15,7 @@ from jaxrl.execution.interrupts import StopRequest
 from jaxrl.execution.memory import Plan
 from jaxrl.execution.programs import AgentConfig, Scored
 from jaxrl.execution.tiles import in_threads, join_rows, rows_of
+from jaxrl.training.agent import points_counted
 from jaxrl.training.loop import LoopState
 
 Arrays = dict[str, np.ndarray]
@@ -31,6 +33,10 @@ class Wave:
         self.configs = [machine.shard(trees.take(configs, row), plan.devices) for row in rows]
         self.done = np.zeros((len(rows), len(plan.devices)), np.uint32)  # Blocks, for each tile.
         self.states = self._restore(restored, rows) if restored and self.agents else self._start()
+        self._eval_ends = plan.scoring.ends(self.loop.schedule)
+        self._seconds = np.zeros((len(rows), 2))  # That each row has trained, and been evaluated.
+        for row in range(len(rows)):
+            self._skip_stopped(row)
 
     @property
     def blocks_done(self) -> int:
@@ -43,17 +49,40 @@ class Wave:
         each = self.loop.schedule.steps_after(self.done.ravel().astype(np.int64))
         return int(each.repeat(self.plan.width)[: self.agents].sum())
 
-    def advance(self, target: int) -> None:
-        """Bring every tile up to a number of blocks."""
+    def advance(self, target: int) -> float:
+        """Bring every tile up to a number of blocks. Return evaluations' share of the time."""
+        self._seconds[:] = 0
+        in_threads(
+            lambda row: self._advance(row, target), range(len(self.states)), self.plan.workers
+        )
+        return float(self._seconds[:, 1].sum() / (self._seconds.sum() or 1))
 
-        def advance(row: int) -> LoopState:
-            if self.stop.signal or (first := self.done[row].copy()).min() >= target:
-                return self.states[row]
-            self.done[row] = np.maximum(first, target)
-            span = machine.shard(first, self.plan.devices), np.uint32(target)
-            return self.plan.programs.advance(self.states[row], self.loop, self.configs[row], *span)
+    def _advance(self, row: int, target: int) -> None:
+        """Train a row, and pause at each evaluation on the way."""
+        programs, ends, done = self.plan.programs, self._eval_ends, self.done[row]
+        while not self.stop.signal and done.min() < target:
+            index = ends.searchsorted(done.min(), "right")
+            is_due = index < len(ends) and ends[index] <= target
+            stop, began = np.uint32(ends[index] if is_due else target), time.perf_counter()
+            inputs, first = (
+                (self.loop, self.configs[row]),
+                machine.shard(done.copy(), self.plan.devices),
+            )
+            state = jax.block_until_ready(programs.advance(self.states[row], *inputs, first, stop))
+            done[:], trained = np.maximum(done, stop), time.perf_counter()
+            if is_due and programs.evaluate:
+                evals = programs.evaluate(state, *inputs, np.int32(index))
+                state = state._replace(evals=jax.block_until_ready(evals))
+                self._seconds[row, 1] += time.perf_counter() - trained
+            self._seconds[row, 0] += trained - began
+            self.states[row] = state
+            self._skip_stopped(row)
 
-        self.states = in_threads(advance, range(len(self.states)), self.plan.workers)
+    def _skip_stopped(self, row: int) -> None:
+        """Count a tile as done once all its agents have reached `stop_at`."""
+        if self.plan.scoring.stop_at is not None:
+            stopped = np.asarray(self.states[row].evals.stopped_after) >= 0
+            self.done[row, stopped.reshape(-1, self.plan.width).all(1)] = self.loop.schedule.blocks
 
     def score(self) -> Arrays | None:
         """Return the agents, finished and evaluated, or None if a signal came first."""
@@ -74,7 +103,18 @@ class Wave:
         rows = [{name: s.totals[name] for name in names or s.totals} for s in self.states]
         totals = trees.take(join_rows(rows, self.agents), np.s_[:, points])
         with np.errstate(invalid="ignore", divide="ignore"):
-            return {name: mean.total / mean.count for name, mean in totals.items()}
+            curves = {name: mean.total / mean.count for name, mean in totals.items()}
+        if self.plan.scoring.stop_at is None:
+            return curves
+        stopped = self.evaluations()["stopped_after"]
+        counted = points_counted(self.loop.schedule, self.plan.scoring, stopped)[:, points]
+        return {name: np.where(counted, curve, np.nan) for name, curve in curves.items()}
+
+    def evaluations(self) -> Arrays:
+        """Return the agents' `returns` so far, and the evaluation that each `stopped_after`."""
+        evals = (state.evals for state in self.states)
+        rows = [{"returns": own.returns, "stopped_after": own.stopped_after} for own in evals]
+        return join_rows(rows, self.agents) if rows else {}
 
     def pack(self) -> Arrays:
         """Return the agents' states, as [tiles, width, ...], and each tile's blocks."""
@@ -114,7 +154,7 @@ class Wave:
 def to_named_arrays(prefix: str, tree: PyTree) -> Arrays:
     """Return a tree's arrays by path. Orbax cannot store an empty one, so those are left out."""
     leaves = jax.tree.leaves_with_path(tree)
-    return {_name(prefix, path): leaf for path, leaf in leaves if leaf.size}
+    return {array_name(prefix, path): leaf for path, leaf in leaves if leaf.size}
 
 
 def from_named_arrays(prefix: str, like: PyTree, arrays: Arrays) -> PyTree:
@@ -124,10 +164,17 @@ def from_named_arrays(prefix: str, like: PyTree, arrays: Arrays) -> PyTree:
     def find(path: jax.tree_util.KeyPath, leaf: jax.ShapeDtypeStruct) -> np.ndarray:
         if 0 in leaf.shape:
             return np.zeros((agents, *leaf.shape), leaf.dtype)
-        return arrays[_name(prefix, path)]
+        return arrays[array_name(prefix, path)]
 
     return jax.tree.map_with_path(find, like)
 
 
-def _name(prefix: str, path: jax.tree_util.KeyPath) -> str:
-    return ".".join([prefix, *re.findall(r"\w+", jax.tree_util.keystr(path))])
+def array_name(prefix: str, path: jax.tree_util.KeyPath) -> str:
+    """Return a path as words between dots. A name from `info` that is no word is in hex."""
+
+    def spelled(key: object) -> str:
+        name = getattr(key, "key", None)
+        is_odd = isinstance(name, str) and re.fullmatch(r"(final_)?info/.*\W.*", name, re.S | re.A)
+        return f"x{name.encode().hex()}" if is_odd else str(key)  # type: ignore[union-attr]
+
+    return ".".join([prefix, *re.findall(r"\w+", " ".join(map(spelled, path)))])

@@ -1,5 +1,5 @@
 """Flax modules."""
 
-from jaxrl.networks.network import Activation, Network
+from jaxrl.networks.network import Activation, Network, SharedNetwork
 
-__all__ = ["Activation", "Network"]
+__all__ = ["Activation", "Network", "SharedNetwork"]

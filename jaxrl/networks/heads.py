@@ -3,6 +3,7 @@
 They are called within a Flax module, whose weights they add to. `categories` is as for `Linear`.
 """
 
+import jax.numpy as jnp
 from jax import Array
 
 from jaxrl.networks.layers import Linear
@@ -17,3 +18,9 @@ def dueling(features: Array, outputs: int, gain: float, categories: int) -> Arra
     both = linear(features, outputs + 1, gain, categories)
     value, advantages = both[:, :1], both[:, 1:]
     return value + advantages - advantages.mean(-1, keepdims=True)
+
+
+def with_value(features: Array, outputs: int, gain: float, categories: int) -> Array:
+    """Return `linear`'s outputs, followed by a state value."""
+    value = Linear(1, 1.0, categories, name="value")(features)
+    return jnp.concatenate([linear(features, outputs, gain, categories), value], -1)

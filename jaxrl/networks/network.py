@@ -50,9 +50,13 @@ class Network(nn.Module):
             before, starts = hidden
             memory = GRU(name="memory")(x, before.reshape(-1, before.shape[-1]), starts.ravel())
             x, memory = jnp.concatenate([x, memory], -1), memory.reshape(*batch, memory.shape[-1])
+        x = self._head(x, categories)
+        return x.reshape(*batch, x.shape[-1]), memory
+
+    @nn.nowrap
+    def _head(self, features: Array, categories: int) -> Array:
         head = heads.dueling if self.dueling else heads.linear
-        x = head(x, self.outputs, self.output_gain, categories)
-        return x.reshape(*batch, self.outputs), memory
+        return head(features, self.outputs, self.output_gain, categories)
 
     def run(self, params: Params, obs: Observation, action: Array | None = None) -> Array:
         """Return the outputs of a network that has no GRU, as [..., outputs]."""
@@ -137,3 +141,11 @@ class Network(nn.Module):
             return nn.one_hot(x, space.n, dtype=jnp.float32)
         is_pixels = x.dtype == jnp.uint8 and images.layout_of(space, self.image_layout) != "flat"
         return x.astype(jnp.float32) / 255 if is_pixels else x.astype(jnp.float32)
+
+
+class SharedNetwork(Network):
+    """An actor and a critic on one torso. The value follows the actor's outputs."""
+
+    @nn.nowrap
+    def _head(self, features: Array, categories: int) -> Array:
+        return heads.with_value(features, self.outputs, self.output_gain, categories)

@@ -41,6 +41,18 @@ def value_loss(values: Array, targets: Array, weights: Scalar = 1.0) -> Array:
     return 0.5 * (weights * jnp.square(values - jax.lax.stop_gradient(targets))).mean()
 
 
+def clipped_value_loss(values: Array, old: Array, targets: Array, *, clip: Scalar | None) -> Array:
+    """Return `value_loss`, with each error at least that of a value within `old` ± `clip`.
+
+    A value then gains nothing by moving further than that. With `clip=None` it is `value_loss`.
+    """
+    if clip is None:
+        return value_loss(values, targets)
+    clipped = old + jnp.clip(values - old, -clip, clip)
+    worse = jnp.where(abs(clipped - targets) > abs(values - targets), clipped, values)
+    return value_loss(worse, targets)
+
+
 def q_learning_targets(
     rewards: Array, next_q: Array, chooser_q: Array, terminated: Array, *, gamma: Scalar
 ) -> Array:

@@ -1,6 +1,7 @@
 """Policies whose knowledge is in networks."""
 
 import jax.numpy as jnp
+import numpy as np
 from flax import struct
 from jax import Array
 
@@ -8,7 +9,7 @@ from jaxrl import ops
 from jaxrl.core.errors import JaxrlError
 from jaxrl.core.spaces import Box, MultiDiscrete, Space, map_parts, split_mask
 from jaxrl.core.types import Observation, Params, PyTree
-from jaxrl.networks import Network
+from jaxrl.networks import Network, SharedNetwork
 from jaxrl.policies.policy import Policy
 from jaxrl.policies.storage import storable
 
@@ -39,14 +40,21 @@ class NeuralPolicy(Policy):
 
 @storable
 class ActorPolicy(NeuralPolicy):
-    """An actor, softmax or Gaussian, beside a separate critic."""
+    """An actor, softmax or Gaussian, beside a critic. They share a `SharedNetwork`, or nothing."""
 
     actor: Network = struct.field(pytree_node=False)
     critic: Network | None = struct.field(pytree_node=False)
 
     def outputs(self, name: str, obs: Observation) -> Array:
         """Return what the actor's or the critic's network gives."""
-        return getattr(self, name).run(self.params[name], self.inputs(obs))
+        params, own = self._part(name)
+        return getattr(self, name).run(params, self.inputs(obs))[own]
+
+    def _part(self, name: str) -> tuple[Params, PyTree]:
+        """Return the actor's or the critic's weights, and the index of its part of the outputs."""
+        if isinstance(self.actor, SharedNetwork):
+            return self.params["actor"], np.s_[..., :-1] if name == "actor" else np.s_[..., -1:]
+        return self.params[name], ...
 
     def distribution(self, obs: Observation) -> ops.ActorDistribution:
         return self.distribution_of(self.outputs("actor", obs), split_mask(obs)[1])

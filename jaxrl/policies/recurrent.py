@@ -49,5 +49,7 @@ class RecurrentPolicy(ActorPolicy):
 
     def _run(self, name: str, inputs: RecurrentInput) -> tuple[Array, Array]:
         own = jnp.split(inputs.memory, 2, -1)[name == "critic"]
-        params, network = {"params": self.params[name]}, getattr(self, name)
-        return network.apply(params, self.inputs(inputs.obs), hidden=(own, inputs.starts))
+        (params, part), hidden = self._part(name), (own, inputs.starts)
+        seen = self.inputs(inputs.obs)
+        outputs, memory = getattr(self, name).apply({"params": params}, seen, hidden=hidden)
+        return outputs[part], memory

@@ -21,7 +21,7 @@ from jaxrl.core.files import check_format, local_path, write_atomically
 from jaxrl.core.spaces import Box, Composite, Discrete, MultiDiscrete, Spec
 from jaxrl.core.types import FilePath, PyTree
 from jaxrl.core.values import own_fields
-from jaxrl.networks import Network, images
+from jaxrl.networks import Network, SharedNetwork, images
 from jaxrl.networks.torsos import MissingTorso, with_torso, without_torso
 from jaxrl.ops import Moments
 
@@ -30,7 +30,17 @@ T = TypeVar("T", bound=type)
 
 _CLASSES: dict[str, type] = {
     c.__name__: c
-    for c in (Box, Composite, Discrete, MissingTorso, Moments, MultiDiscrete, Network, Spec)
+    for c in (
+        Box,
+        Composite,
+        Discrete,
+        MissingTorso,
+        Moments,
+        MultiDiscrete,
+        Network,
+        SharedNetwork,
+        Spec,
+    )
 }
 
 

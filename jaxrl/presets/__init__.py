@@ -6,6 +6,7 @@ from importlib import resources
 from typing import Any, NamedTuple
 
 from jaxrl.algorithms import ALGORITHMS
+from jaxrl.core.environment import Environment, layers
 from jaxrl.core.errors import JaxrlError, match
 from jaxrl.core.settings import Default
 from jaxrl.core.types import Keywords
@@ -28,7 +29,7 @@ def preset_settings(algorithm: str, env: Any) -> Keywords:
     """Return the preset for an id or an environment as plain settings, or none."""
     settings = presets_of(algorithm).get(getattr(env, "name", env), {})
     if settings:
-        maze = getattr(env, "env", None)
+        maze = layers(env)[-1] if isinstance(env, Environment) else None
         growth = _growth(maze) if isinstance(maze, Maze) else 1
         settings["total_steps"] = Default(settings["total_steps"] * growth)
     return settings

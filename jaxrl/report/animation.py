@@ -1,60 +1,113 @@
-"""One episode of an agent, as a GIF."""
+"""One episode of an agent, as a GIF or an MP4."""
 
 import io
-from typing import Any
+import itertools
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
 
 import jax
 import numpy as np
+from PIL import Image, ImageDraw, ImageFont
 
 from jaxrl.core import trees, values
+from jaxrl.core.environment import Environment, inner_state
+from jaxrl.core.errors import JaxrlError, missing_extra
 from jaxrl.core.files import check_suffix, write_atomically
 from jaxrl.core.spaces import split_mask
-from jaxrl.core.types import FilePath
-from jaxrl.policies import Policy
+from jaxrl.core.types import EnvState, FilePath, Observation
+from jaxrl.envs import drawing
 from jaxrl.report.series import number
-from jaxrl.training.evaluation import Evaluation, play
+from jaxrl.training.evaluation import Evaluation, PolicyLike, play
 
 SIGNATURE = b"Made by jaxrl"
 MAX_FRAMES = 5000
 
 
 def render(
-    policy: Policy | jax.Array,
-    env: Any,
+    policy: PolicyLike,
+    env: Environment,
     path: FilePath,
     key: jax.Array | None = None,
     *,
     greedy: bool | None = None,
     max_steps: int = 1000,
 ) -> Evaluation:
-    """Write an episode as a GIF, cut off after `max_steps`. Return its return and its length."""
-    from PIL import Image, ImageDraw, ImageFont
+    """Write an episode as a `.gif` or an `.mp4` file. Return its return and its length.
 
-    from jaxrl.report.scenes import scene_of
-
-    check_suffix(path, ".gif")
+    Frames come from `env.render`. A task that has none is drawn by its observation, if that is an
+    image. A longer episode is cut off after `max_steps`.
+    """
+    check_suffix(path, ".gif", ".mp4")
+    encode = _gif if Path(path).suffix.lower() == ".gif" else _mp4
     key = jax.random.key(0) if key is None else key
     max_steps = values.whole("max_steps", max_steps, 1, MAX_FRAMES)
     states, observations, rewards = play(policy, env, key, max_steps, greedy)
-    observations = split_mask(observations)[0]
-    if "frame_stack" in env.params:  # Only the latest frame is drawn.
-        env, states, channels = env.env, states[0], observations.shape[-1] // env.frames
-        observations = observations[..., -channels:].reshape(-1, *env.spec.observation_space.shape)
-    scene, seconds = scene_of(env)
     returns, font = np.cumsum([0, *rewards]), ImageFont.load_default(14)
 
-    def frame(step: int) -> Image.Image:
-        picture = scene(observations[step], trees.take(states, step))
+    def captioned(step: int) -> Image.Image:
+        picture = _picture(env, *trees.take((states, observations), step))
         image = Image.new("RGB", (max(picture.width, 200), picture.height + 26), "white")
         image.paste(picture, ((image.width - picture.width) // 2, 26))
         caption = f"Step {step:,}    Return {number(returns[step])}"
-        ImageDraw.Draw(image).text((6, 4), caption, "#33363d", font)
-        return image.quantize(64, Image.Quantize.MAXCOVERAGE)
+        ImageDraw.Draw(image).text((6, 4), caption, drawing.INK, font)
+        return image
 
-    gif, pauses = io.BytesIO(), [round(1000 * seconds)] * len(rewards) + [1200]
-    later: Any = map(frame, range(1, len(returns)))
-    frame(0).save(
-        gif, "GIF", append_images=later, duration=pauses, loop=0, comment=SIGNATURE, save_all=True
+    write_atomically(
+        path, encode(map(captioned, range(len(returns))), len(rewards), env.render_fps)
     )
-    write_atomically(path, gif.getvalue())
     return Evaluation(returns[-1], len(rewards))  # type: ignore[arg-type]
+
+
+def _picture(env: Environment, state: EnvState, obs: Observation) -> Image.Image:
+    frame = env.render(inner_state(env, state))
+    if frame is None:
+        obs, frames = split_mask(obs)[0], env.params.get("frame_stack", 1)
+        if getattr(obs, "ndim", 0) not in (2, 3):
+            raise JaxrlError(
+                f"{env.name} cannot be drawn: its observation is no image, and it has no frames of "
+                "its own. Give it a method render(state) that returns an image."
+            )
+        frame = drawing.pixels(obs[..., -obs.shape[-1] // frames :])  # Only the latest is drawn.
+    frame = np.asarray(frame)
+    if frame.dtype.kind in "fb" and frame.min(initial=0) >= 0 and frame.max(initial=0) <= 1:
+        frame = (255 * frame).astype(np.uint8)
+    if frame.dtype != np.uint8 or frame.ndim < 2 or frame.shape[2:] not in ((), (3,), (4,)):
+        raise JaxrlError(
+            f"{env.name}'s render must return [height, width, 3], as bytes or as floats from 0 to "
+            f"1, not {frame.dtype} of shape {frame.shape}."
+        )
+    picture = Image.fromarray(frame).convert("RGB")
+    picture.thumbnail((2 * drawing.SIZE, 2 * drawing.SIZE))
+    zoom = max(drawing.SIZE // 2 // max(picture.size), 1)  # A tiny one is enlarged.
+    return picture.resize((zoom * picture.width, zoom * picture.height), Image.Resampling.NEAREST)
+
+
+def _gif(frames: Iterator[Image.Image], steps: int, fps: float) -> bytes:
+    images = (frame.quantize(64, Image.Quantize.MAXCOVERAGE) for frame in frames)
+    gif, pauses = io.BytesIO(), [max(round(1000 / fps), 20)] * steps + [1200]
+    next(images).save(
+        gif, "GIF", append_images=images, duration=pauses, loop=0, comment=SIGNATURE, save_all=True
+    )
+    return gif.getvalue()
+
+
+def _mp4(frames: Iterator[Image.Image], steps: int, fps: float) -> bytes:
+    try:
+        import imageio_ffmpeg
+    except ImportError:
+        raise missing_extra("Writing an MP4", "video") from None
+    first = next(frames)
+    size = first.width + first.width % 2, first.height + first.height % 2  # As H.264 needs.
+    with tempfile.TemporaryDirectory() as scratch:
+        file, comment = Path(scratch, "episode.mp4"), f"comment={SIGNATURE.decode()}"
+        video = imageio_ffmpeg.write_frames(
+            str(file), size, fps=fps, macro_block_size=2, output_params=["-metadata", comment]
+        )
+        next(video)
+        for frame in itertools.chain([first], frames):
+            canvas = Image.new("RGB", size, "white")
+            canvas.paste(frame)
+            video.send(canvas.tobytes())
+        video.close()
+        return file.read_bytes()

@@ -50,6 +50,7 @@ class GridMap(NamedTuple):
 
 def grid_maps(env: Any, gamma: float | None = None, policy: PyTree = None) -> list[GridMap]:
     """Return the optimum of a grid task and, given a trained policy, that agent's own view."""
+    env = getattr(env, "unwrapped", env)
     mdp = table_of(env)
     if getattr(env, "grid", None) is None:
         raise JaxrlError(f"{getattr(env, 'name', 'An MDP')} has no grid to draw on.")

@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.colors import ListedColormap, Normalize
 
 from jaxrl.core.grid import MOVES, cell_labels, characters
-from jaxrl.report.figure import Figure
+from jaxrl.report.figure import Figure, record
 from jaxrl.report.grid_maps import GridMap
 
 _WALL, _NO_VALUE = "#33363d", "#e3e3e3"
@@ -23,7 +23,7 @@ def figure(maps: list[GridMap], values: bool = True, arrows: bool = True) -> Fig
     rows, columns = len(maps[0].grid), len(maps[0].grid[0])
     cell = min(0.55, (16 if maps[0].labelled else 10) / max(rows, columns))  # In inches.
     size = len(maps) * max(columns * cell, 2.5) + 1.2, len(layers) * (rows * cell + 0.6)
-    fig = Figure(figsize=size, dpi=130, layout="compressed")
+    fig = Figure(*size, layout="compressed")
     axes = fig.subplots(len(layers), len(maps), squeeze=False)
     known = np.concatenate([m.values[np.isfinite(m.values)] for m in maps])
     scale = Normalize(*((known.min(), known.max()) if known.size else (0, 1)))
@@ -36,6 +36,10 @@ def figure(maps: list[GridMap], values: bool = True, arrows: bool = True) -> Fig
             image = ax.imshow(shown, cmap=_COLOURS, norm=scale, interpolation="nearest")
             ax.set(xticks=[], yticks=[], title=grid_map.title)
             layer(ax, grid_map, np.argwhere(~walls), cell)
+    for grid_map, ax in zip(maps, axes[0], strict=True):
+        record(
+            ax, "value of each state", grid_map.title, range(len(grid_map.values)), grid_map.values
+        )
     fig.colorbar(image, ax=axes, label="Value")
     return fig
 

@@ -2,22 +2,24 @@
 
 import base64
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from importlib import resources
 from typing import Any, NamedTuple
 
 import jinja2
 import numpy as np
 
-from jaxrl.report import charts, grid_pictures, stats
-from jaxrl.report.figure import Figure
+from jaxrl.report import charts, curves, grid_pictures, stats
+from jaxrl.report.figure import MAX_LINES, Figure
 from jaxrl.report.grid_maps import GridMap
 from jaxrl.report.rankings import Table, budgets_differ, ranked_table
-from jaxrl.report.series import Series, interval, number
+from jaxrl.report.series import Series, View, interval, number
+from jaxrl.training.points import env_part, label
 
 SIGNATURE = b'<!doctype html>\n<html lang="en" data-generator="jaxrl">'
 _MAX_ROWS = 100
 _MAX_STRIPS = 25
+_MAX_INFO = 12  # Numbers that get charts.
 
 
 class Run(NamedTuple):
@@ -34,12 +36,14 @@ class Run(NamedTuple):
     command_note: str
     maps: list[GridMap]
     mapped_agent: int
+    baselines: dict[str, float]  # Mean returns on the task.
+    trains_on: str  # Another task than `task`, if it was scored on an `eval_env`.
 
     @property
     def best(self) -> Series:
         top = self.series[self.ranking.order[0]]
-        label = f"{self.label} ({top.label})" if top.point else self.label
-        return top._replace(label=label, point={})
+        own = f"{self.label} ({top.label})" if top.point else self.label
+        return top._replace(label=own, point={})
 
 
 class Block(NamedTuple):
@@ -50,21 +54,29 @@ class Block(NamedTuple):
     code: str = ""
 
 
-def render(runs: Sequence[Run]) -> str:
-    """Return the page. Several runs are compared first, and then shown one by one."""
+def sections(runs: Sequence[Run], view: View) -> list[tuple[str, Iterable[Block]]]:
+    """Return headings and their blocks. Runs are compared first, then shown one by one."""
     by_env: dict[str, list[Run]] = {}
     for run in runs:
         by_env.setdefault(run.task, []).append(run)
-    sections: list[tuple[str, Any]] = [
+    return [
         *([("Across tasks", [_overview(runs), *_across(by_env)])] if len(by_env) > 1 else []),
-        *((f"Side by side on {env}", _compared(some)) for env, some in by_env.items() if some[1:]),
-        *((run.name, _one_run(run)) for run in runs),
+        *(
+            (f"Side by side on {env}", _compared(own, view))
+            for env, own in by_env.items()
+            if own[1:]
+        ),
+        *((run.name, _one_run(run, view)) for run in runs),
     ]
+
+
+def render(runs: Sequence[Run], view: View) -> str:
+    """Return the page."""
     templates = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)
     templates.filters["svg"] = lambda figure: base64.b64encode(figure.to_bytes("svg")).decode()
     source = (resources.files(__package__) / "page.html").read_text("utf-8")
     title = runs[0].name if len(runs) == 1 else f"{len(runs)} runs compared"
-    return templates.from_string(source).render(title=title, sections=sections)
+    return templates.from_string(source).render(title=title, sections=sections(runs, view))
 
 
 def _overview(runs: Sequence[Run]) -> Block:
@@ -83,16 +95,27 @@ def _overview(runs: Sequence[Run]) -> Block:
     return Block("Every run", note, Table(["Task", "Run", "Seeds", "IQM", "95% interval"], rows))
 
 
-def _one_run(run: Run) -> Iterator[Block]:
+def _one_run(run: Run, view: View) -> Iterator[Block]:
     ranked = [run.series[place] for place in run.ranking.order]
     yield Block("Summary", table=Table([], [list(row) for row in run.facts]))
     if len(ranked) > 1:
         yield Block("Ranking", table=ranked_table(run.series, run.ranking, _MAX_ROWS))
         if ranked[0].point:
             yield _sweep_maps(run)
-    yield from _curves_and_returns(ranked)
+    tasks = {label(env_part(each.point) | {"frame_stack": 1}) for each in ranked}
+    yield from _curves_and_returns(ranked, view, [run], train_alike=len(tasks) == 1)
     note = "IQMs with 95% bands, without agents that diverged. Colours are as in the curves above."
-    yield Block("Diagnostics", note, figures=[charts.diagnostics(ranked[:3])])
+    names = [
+        n for n in curves.metric_names(ranked) if n not in ("episode_return", curves.EVAL_RETURN)
+    ]
+    if of_info := [name for name in names if name.startswith(("info/", "final_info/"))]:
+        shown = [name for name in of_info if name.startswith("info/")][:_MAX_INFO]
+        shown += [f"final_{name}" for name in shown]
+        text = "info/ is a mean over steps, and final_info/ a mean over the last steps of episodes."
+        table = _info_table(ranked[:MAX_LINES])
+        yield Block("Numbers from info", text, table, [curves.panels(ranked[:3], shown, view)])
+    own = [name for name in names if name not in of_info]
+    yield Block("Diagnostics", note, figures=[curves.panels(ranked[:3], own, view)])
     yield _diverged(run.series)
     if run.maps:
         among = " of the best setting" if len(ranked) > 1 else ""
@@ -101,22 +124,69 @@ def _one_run(run: Run) -> Iterator[Block]:
     yield Block("To reproduce it", run.command_note, code=run.command)
 
 
-def _compared(runs: list[Run]) -> Iterator[Block]:
+def _info_table(ranked: list[Series]) -> Table:
+    rows = [
+        [
+            name,
+            *(number(float(stats.iqm(s.info[name]))).replace("diverged", "none") for s in ranked),
+        ]
+        for name in sorted(ranked[0].info)
+    ]
+    return Table(["IQM in the final evaluation", *(each.label for each in ranked)], rows)
+
+
+def _compared(runs: list[Run], view: View) -> Iterator[Block]:
     series = [run.best for run in runs]
-    ranking = stats.rank([each.returns for each in series])
+    if len({each.rank_by for each in series}) > 1:
+        series = [each._replace(rank_by="return") for each in series]
+    ranking = stats.rank([each.scores for each in series])
     note = "A sweep enters with its best setting, whose score is biased upward by being chosen."
     swept = any(run.series[1:] for run in runs)
     yield Block("Ranking", note if swept else "", ranked_table(series, ranking, _MAX_ROWS))
-    yield from _curves_and_returns([series[place] for place in ranking.order])
+    ranked, tasks = [series[place] for place in ranking.order], {run.trains_on for run in runs}
+    yield from _curves_and_returns(ranked, view, runs, train_alike=len(tasks) == 1)
 
 
-def _curves_and_returns(ranked: list[Series]) -> Iterator[Block]:
+def _curves_and_returns(
+    ranked: list[Series], view: View, runs: list[Run], train_alike: bool
+) -> Iterator[Block]:
+    title = f"The best {MAX_LINES} of {len(ranked):,}" if len(ranked) > MAX_LINES else None
+    baselines, shown = runs[0].baselines, ranked[:MAX_LINES]
     note = "Training episodes, with exploration, so they can lie below the final returns."
-    yield Block("Learning curves", note, figures=[charts.curves(ranked, "episode_return")])
-    yield Block("Final returns", figures=[charts.final_returns(ranked[:_MAX_STRIPS])])
+    if is_apart := any(run.trains_on != run.task for run in runs):
+        note = "Returns on the task of training, which is not the one that agents are scored on."
+    figure = curves.curves(
+        shown, "episode_return", view, {} if is_apart else baselines, title=title
+    )
+    yield Block("Learning curves", note, figures=[figure])
+    if len(ranked) > 1 and train_alike:
+        yield _training_returns(ranked)
+    if any(each.evaluations for each in shown):
+        note = "Evaluations during training. An agent that has stopped keeps its last score."
+        figure = curves.curves(shown, curves.EVAL_RETURN, view, baselines, title=title)
+        yield Block("Evaluations", note, figures=[figure])
+    rows = [[name, number(score)] for name, score in baselines.items()]
+    table = Table(["Baseline", "Mean return"], rows) if rows else None
+    figure = charts.final_returns(ranked[:_MAX_STRIPS], baselines)
+    yield Block("Final returns", table=table, figures=[figure])
     if len(ranked) > 1:
-        leading = {each.label: [each.returns] for each in ranked[: charts.MAX_LINES]}
+        leading = {each.label: [each.returns] for each in ranked[:MAX_LINES]}
         yield from _head_to_head(leading, "Final return")
+
+
+def _training_returns(ranked: list[Series]) -> Block:
+    series = [
+        each._replace(returns=each.training_returns, rank_by="return", solved_return=None)
+        for each in ranked
+    ]
+    note = (
+        "What each agent earned an episode while it learned, exploration included: the mean height "
+        "of its learning curve."
+    )
+    if np.isnan(np.concatenate([s.returns[s.diverged_at < 0] for s in series])).any():
+        return Block("Training returns", "Some agents ended no episode in training.")
+    table = ranked_table(series, stats.rank([each.returns for each in series]), _MAX_ROWS)
+    return Block("Training returns", note, table)
 
 
 def _head_to_head(methods: dict[str, list[np.ndarray]], score: str) -> Iterator[Block]:
@@ -169,13 +239,15 @@ def _across(by_env: dict[str, list[Run]]) -> Iterator[Block]:
         else ""
     )
     yield Block("Aggregate IQM", note, Table(["Method", "IQM", "95% interval"], rows))
-    yield from _head_to_head({m: tasks[m] for m in order[: charts.MAX_LINES]}, "Scaled return")
+    yield from _head_to_head({m: tasks[m] for m in order[:MAX_LINES]}, "Scaled return")
 
 
 def _sweep_maps(run: Run) -> Block:
     axes = {name: ticks for name, ticks in run.axes.items() if len(ticks) > 1}
+    rank_by = run.series[0].rank_by
+    score = f"IQM of {'final returns' if rank_by == 'return' else rank_by}"
     if len(axes) < 2:
-        figure = charts.marginals([each.point for each in run.series], run.ranking)
+        figure = charts.marginals([each.point for each in run.series], run.ranking, score)
         return Block(
             "The sweep",
             "Leaders are orange. Bars are 95% intervals. A diverged IQM has no dot.",
@@ -184,10 +256,11 @@ def _sweep_maps(run: Run) -> Block:
     shape, names, figures = [len(ticks) for ticks in axes.values()], list(axes), []
     for pair in itertools.combinations(range(len(axes)), 2):
         rest = tuple(set(range(len(axes))) - set(pair))
-        maps = (
+        scores, leaders = (
             x.reshape(shape).max(rest) for x in (run.ranking.estimate.value, run.ranking.leaders)
         )
-        figures.append(charts.heat_map(*maps, axes={names[i]: axes[names[i]] for i in pair}))  # type: ignore[misc]
+        shown = {names[i]: axes[names[i]] for i in pair}
+        figures.append(charts.heat_map(scores, leaders, shown, score))
     note = "Leaders are framed."
     if len(axes) > 2:
         note += " A cell is the best over the other names."

@@ -43,7 +43,8 @@ def ranked_table(series: Sequence[Series], ranking: stats.Ranking, most: int) ->
                 *(facts[name] for name in facts if varies[name]),
             ]
         )
-    header = ["Rank", *named, "IQM", "95% interval", *(name for name in varies if varies[name])]
+    score = "IQM" if series[0].rank_by == "return" else f"IQM of {series[0].rank_by}"
+    header = ["Rank", *named, score, "95% interval", *(name for name in varies if varies[name])]
     cut = f"The best {most} of {len(series):,} are shown. " if len(series) > most else ""
     return Table(header, rows, cut + verdict(series, ranking))
 
@@ -75,6 +76,7 @@ def _unlike(series: Sequence[Series]) -> str:
     """Return what keeps some series from being compared, if anything does."""
     for name in series[0].point:
         is_of_task = name.startswith("env.") and name != "env.frame_stack"
+        is_of_task &= not series[0].shares_task
         if is_of_task and len({show(each.point[name]) for each in series}) > 1:
             return f"their task ({name})"
     return "their budgets" if budgets_differ(series) and not series[0].point else ""

@@ -25,6 +25,8 @@ Scores: TypeAlias = Any
 
 
 class Ranking(NamedTuple):
+    """Settings in their `order`, with each one's `estimate`, and which are `leaders`."""
+
     order: np.ndarray  # The settings, best first.
     estimate: Estimate  # Each one's IQM, in the order given.
     leaders: np.ndarray  # Whether each may be the best, as far as these seeds can tell.

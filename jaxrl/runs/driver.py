@@ -1,6 +1,7 @@
 """Taking every group through training, a wave at a time, with checkpoints between calls."""
 
 import datetime
+import functools
 import math
 import time
 import warnings
@@ -9,17 +10,22 @@ from collections.abc import Sequence
 import numpy as np
 
 from jaxrl.core import trees
+from jaxrl.core.errors import JaxrlError
+from jaxrl.core.files import new_folder
+from jaxrl.core.types import Keywords
 from jaxrl.execution import programs
 from jaxrl.execution.cluster import Cluster
 from jaxrl.execution.executor import Executor, Status, Tiling
 from jaxrl.execution.interrupts import Interrupted
 from jaxrl.execution.waves import from_named_arrays, to_named_arrays
-from jaxrl.runs import groups
+from jaxrl.runs import extension, merging
+from jaxrl.runs.continuation import Continuation
 from jaxrl.runs.groups import Group
 from jaxrl.runs.job import Job
+from jaxrl.runs.observers import callback
 from jaxrl.runs.observers.observer import Event, Observer
 from jaxrl.runs.result import Result
-from jaxrl.runs.state import RunState
+from jaxrl.runs.state import SECONDS, RunState
 from jaxrl.runs.storage import migrations
 from jaxrl.runs.storage.folder import Folder
 
@@ -44,73 +50,111 @@ class Driver:
         began: float,
     ) -> None:
         self.job, self.executor, self.observers, self.folder = job, executor, observers, folder
-        self.state = RunState()
+        self.continuation = Continuation(job, folder)
+        shorter = self.continuation.shorter
+        seconds: Keywords = {name: getattr(shorter, name, 0.0) for name in SECONDS}
+        self.state = RunState(**seconds)
         self._last_lap, self._last_checkpoint = began, time.perf_counter()
         self._checkpoint_cost = self._expected_cost = 0.0  # In seconds.
 
     def train(self) -> Result:
         """Return the result, resuming from the folder's newest checkpoint if it has one."""
         job, folder = self.job, self.folder
-        result_bytes = self.executor.check_memory()
+        result_bytes = (
+            self.executor.check_memory() + 50 * math.prod(job.shape) + 100_000
+        )  # And JSON.
         if folder:
-            folder.check_room(result_bytes + 50 * math.prod(job.shape) + 100_000)  # With the JSON.
+            folder.check_room(result_bytes)
+            self.continuation.start_keeping(folder, result_bytes)
             if checkpoint := folder.restore():
                 self.state = RunState.unpack(checkpoint, job.networks)
-        first = len(self.state.groups)
-        for index, group in enumerate(job.groups[first:], first):
-            for observer in self.observers:
-                observer.on_status("compiling")
-            tiling = self.executor.compile(index, self.state.width)
-            self.state.compile_seconds += self._lap()
-            if folder and index == first:  # Only now is anything in the folder replaced.
-                if signal := self.executor.stop_signal():
-                    raise Interrupted("Stopped before training.", signal, folder.overwrite)
-                folder.begin(job.record)
-            self._train_group(group, tiling, sum(each.steps for each in job.groups[:index]))
-            if index + 1 < len(job.groups):
-                self._checkpoint_if_due()
+        if job.options.callback and self.state.points_reported is None:
+            self.state.points_reported = np.zeros(math.prod(job.shape), np.int32)
+        try:
+            with callback.session(job.options.callback, job.config):
+                self._train_groups()
+        except callback.CallbackStop as stop:
+            raise self._stopped_by_callback(stop) from stop.__cause__
         return Result(
             config=job.config,
             provenance=job.provenance,
             finished=datetime.datetime.now().astimezone().isoformat(timespec="seconds"),
-            **groups.merge(job.groups, self.state.groups, job.shape),
+            **self._merged(),
             device=self.executor.device_name(),
-            compile_seconds=self.state.compile_seconds,
-            train_seconds=self.state.train_seconds,
-            eval_seconds=self.state.eval_seconds,
+            **{name: getattr(self.state, name) for name in SECONDS},
+            rank_by=job.options.rank_by,
             out=folder.path if folder else None,
         )
 
-    def _train_group(self, group: Group, tiling: Tiling, earlier_steps: int) -> None:
-        state, config = self.state, trees.take(group.configs, 0)
-        shapes = programs.trace(group.loop, config, self.job.scoring)
+    def _merged(self) -> Keywords:
+        job, count = self.job, len(self.job.groups)
+        parts = [
+            merging.merge_groups(
+                job.to_train[i : i + count],
+                self.state.groups[i : i + count],
+                job.sweep.shape,
+                job.scoring,
+            )
+            for i in range(0, len(job.to_train), count)
+        ]
+        if extension.seeds_to_train(job.record)[0].start:
+            parts.insert(0, vars(self.continuation.shorter))
+        return functools.reduce(merging.merge_seeds, parts)
+
+    def _train_groups(self) -> None:
+        first, groups = len(self.state.groups), self.job.to_train
+        for index in range(first, len(groups)):
+            for observer in self.observers:
+                observer.on_status("compiling")
+            tiling = self.executor.compile(index, self.state.width)
+            self.state.compile_seconds += self._lap()
+            if self.folder and index == first:  # Only now is anything in the folder replaced.
+                if signal := self.executor.stop_signal():
+                    raise Interrupted("Stopped before training.", signal, self.folder.overwrite)
+                self.folder.begin(self.job.record)
+            self._train_group(index, tiling)
+            if index + 1 < len(groups):
+                self._checkpoint_if_due()
+
+    def _train_group(self, index: int, tiling: Tiling) -> None:
+        state, group = self.state, self.job.to_train[index]
+        shapes = programs.trace(group.loop, trees.take(group.configs, 0), self.job.scoring)
         state.tiles = migrations.renamed(state.tiles, to_named_arrays("states", shapes.state))
+        scores = to_named_arrays("finished", shapes.scored)
+        state.finished = [migrations.with_all_scores(wave, scores) for wave in state.finished]
         state.retile(tiling.width, group.agents)
+        earlier_steps = sum(each.steps for each in self.job.to_train[:index])
         finished_before, _ = state.count_finished, self._lap()
         while (first := state.count_finished) < group.agents:
-            restored = state.take_tiles(tiling.concurrency * tiling.depth)
-            tiles = len(restored["blocks_done"]) if restored else tiling.concurrency * tiling.depth
-            stop = min(first + tiles * tiling.width, group.agents)
-            status = self.executor.start(first, stop, restored)
-            del restored  # It is as large as the wave.
-            self._expected_cost = (
-                1 + (stop - first) * tiling.state_bytes / _CHECKPOINT_BYTES_PER_SECOND
-            )
-
+            stop, status = self._start_wave(index, first, tiling)
             agents = group.agent_numbers[first:stop]
             for observer in self.observers:
-                if first == finished_before:
+                if first == finished_before or status.steps:
                     steps = earlier_steps + first * group.loop.schedule.total_steps
                     observer.on_training(steps + status.steps)
                 observer.on_wave(agents)
             calls = (stop - first) / (tiling.width * tiling.concurrency)
             self._train_wave(group, agents, status, max(_ROUND_SECONDS, _CALL_SECONDS * calls))
-            self._score_wave(group, agents)
+            self._score_wave(index, slice(first, stop), shapes.scored)
             if stop < group.agents:
                 self._checkpoint_if_due()
         scored = from_named_arrays("finished", shapes.scored, trees.concatenate(state.finished))
-        state.groups.append(groups.result_of(scored))
+        state.groups.append(merging.result_of(scored))
         state.width, state.finished = 0, []
+
+    def _start_wave(self, index: int, first: int, tiling: Tiling) -> tuple[int, Status]:
+        """Start or resume the agents from `first` on. Return where they end, and a status."""
+        group, most = self.job.to_train[index], tiling.concurrency * tiling.depth
+        restored = self.state.take_tiles(most)
+        tiles = len(restored["blocks_done"]) if restored else most
+        stop = min(first + tiles * tiling.width, group.agents)
+        if not restored and (block := self.continuation.first_block(index)):
+            restored = self.continuation.tiles(index, slice(first, stop), tiling.width)
+            if self.state.points_reported is not None:
+                done = group.loop.schedule.point_ends.searchsorted(block, "right")
+                self.state.points_reported[group.agent_numbers[first:stop]] = done
+        self._expected_cost = 1 + (stop - first) * tiling.state_bytes / _CHECKPOINT_BYTES_PER_SECOND
+        return stop, self.executor.start(first, stop, restored)
 
     def _train_wave(self, group: Group, agents: np.ndarray, status: Status, seconds: float) -> None:
         """Advance a wave to the end, in rounds of about `seconds`."""
@@ -124,39 +168,59 @@ class Driver:
             status = self.executor.advance(end if is_last else before.blocks + blocks)
             # Growth is capped, as early blocks can be far cheaper than later ones.
             blocks = min(math.ceil(blocks * seconds / (time.perf_counter() - began)), 16 * blocks)
+            lap = self._lap()
+            self.state.train_seconds += lap * (1 - status.evaluating)
+            self.state.eval_seconds += lap * status.evaluating
             self._report_points(group, agents, before.blocks, status.blocks)
             for observer in self.observers:
                 observer.on_steps(status.steps - before.steps)
-            self.state.train_seconds += self._lap()
             self._checkpoint_if_due()
 
     def _report_points(self, group: Group, agents: np.ndarray, before: int, now: int) -> None:
-        """Give observers each metric point that was completed between two numbers of blocks."""
-        schedule = group.loop.schedule
+        """Report each metric point that was completed between two numbers of blocks."""
+        schedule, call = group.loop.schedule, self.job.options.callback
         first, stop = schedule.point_ends.searchsorted([before, now], "right").tolist()
         listeners = [observer for observer in self.observers if observer.metric_names != ()]
-        if first == stop or not listeners:
+        wanted = [observer.metric_names for observer in listeners] + [None] * bool(call)
+        if first == stop or not wanted:
             return
-        wanted = [observer.metric_names for observer in listeners]
         names = None if None in wanted else sorted({name for own in wanted for name in own or ()})
         curves = self.executor.metrics(names, first, stop)
-        for point, step in enumerate(schedule.steps_after(schedule.point_ends[first:stop])):
-            event = Event(int(step), agents, {name: x[:, point] for name, x in curves.items()})
+        eval_steps = schedule.steps_after(self.job.scoring.ends(schedule))
+        returns, last_step = np.zeros((len(agents), 0), np.float32), schedule.total_steps
+        if len(eval_steps):
+            evals = self.executor.evaluations()
+            returns, last_step = evals["returns"], eval_steps[evals["stopped_after"]].max()
+        for point, step in enumerate(schedule.steps_after(schedule.point_ends[first:stop]), first):
+            made = eval_steps.searchsorted(step, "right")
+            metrics = {name: x[:, point - first] for name, x in curves.items()}
+            event = Event(int(step), agents, metrics, eval_steps[:made], returns[:, :made])
+            if point and schedule.steps_after(schedule.point_ends[point - 1]) >= last_step:
+                break  # Every agent has stopped.
             for observer in listeners:
                 observer.on_point(event)
+            if call and self.state.points_reported is not None:
+                callback.report(call, event, point, self.state.points_reported)
 
-    def _score_wave(self, group: Group, agents: np.ndarray) -> None:
+    def _score_wave(self, index: int, wave: slice, like: programs.Scored) -> None:
+        group = self.job.to_train[index]
         for observer in self.observers:
             observer.on_status("evaluating")
         scored = self.executor.score()
         self.state.eval_seconds += self._lap()
         if scored is None:  # A signal arrived, so this raises.
             return self._checkpoint_if_due()
+        if self.continuation.keeps_state:
+            self.continuation.keep(index, wave, self.executor.checkpoint())
+            self.state.train_seconds += self._lap()
         self.executor.release()
         self.state.finished.append(scored)
-        returns = {"final_return": scored["finished.mean_return"]}
+        _, returns, info = from_named_arrays("finished", like, scored)
+        scores = {"final_return": returns} | {f"final_eval/{name}": x for name, x in info.items()}
         for observer in self.observers:
-            observer.on_scores(Event(group.loop.schedule.total_steps, agents, returns))
+            observer.on_scores(
+                Event(group.loop.schedule.total_steps, group.agent_numbers[wave], scores)
+            )
 
     def _checkpoint_if_due(self) -> None:
         """Write a checkpoint if it is time, or if a signal has arrived. In that case, raise."""
@@ -169,16 +233,38 @@ class Driver:
         is_time = time.perf_counter() >= self._last_checkpoint + interval
         if not is_time and not self.executor.stop_signal():
             return
-        cause = self.folder.checkpoints.save(self.state.pack(self.executor.checkpoint()))
+        is_saved, outcome = self._checkpoint(self.folder)
+        if signal := self.executor.stop_signal():
+            raise Interrupted(
+                f"Stopped, and saved in {self.folder.path}." if is_saved else outcome, signal
+            )
+        if not is_saved:
+            warnings.warn(outcome, stacklevel=1)
+
+    def _checkpoint(self, folder: Folder) -> tuple[bool, str]:
+        """Return whether a checkpoint was written, and a sentence that says so."""
+        cause = folder.checkpoints.save(self.state.pack(self.executor.checkpoint()))
         self._checkpoint_cost = self._lap()
         self._last_checkpoint = self._last_lap
         self.state.train_seconds += self._checkpoint_cost
-        path = self.folder.path
-        failure = f"A checkpoint could not be written in {path} ({cause}). Any earlier one is kept."
-        if signal := self.executor.stop_signal():
-            raise Interrupted(failure if cause else f"Stopped, and saved in {path}.", signal)
-        if cause:
-            warnings.warn(failure, stacklevel=1)
+        failure = f"A checkpoint could not be written in {folder.path} ({cause})."
+        failure += " Any earlier one is kept."
+        return not cause, failure if cause else f"The run is saved in {folder.path}."
+
+    def _stopped_by_callback(self, stop: callback.CallbackStop) -> BaseException:
+        """Save the run, in a new folder if it has none, and return what to raise."""
+        if self.folder:
+            outcome = self._checkpoint(self.folder)[1]
+        else:
+            title = f"{self.job.config['algorithm']}-{self.job.config['env']}"
+            with Folder(new_folder(title), overwrite=False) as folder:
+                folder.begin(self.job.record)
+                outcome = f"{self._checkpoint(folder)[1]} Give that as out."
+        if stop.__cause__ is None:
+            return Interrupted(f"{stop} {outcome}", signal=0)
+        return JaxrlError(
+            f"{stop}\n{outcome} Repeat the call to resume, leaving out any overwrite."
+        )
 
     def _lap(self) -> float:
         """Return the seconds since the last lap."""

@@ -1,9 +1,9 @@
-"""Splitting a sweep into groups that each compile once, and putting their results together."""
+"""Splitting a sweep into groups that each compile once."""
 
 import dataclasses
 import math
 from collections.abc import Hashable
-from typing import Any
+from typing import Any, Self
 
 import jax
 import numpy as np
@@ -13,10 +13,8 @@ from jaxrl.core import trees
 from jaxrl.core.environment import Environment
 from jaxrl.core.errors import JaxrlError
 from jaxrl.core.protocols import Algorithm
-from jaxrl.core.types import Keywords
-from jaxrl.execution.programs import AgentConfig, Scored
+from jaxrl.execution.programs import AgentConfig
 from jaxrl.policies import Policy
-from jaxrl.policies.stack import Stack
 from jaxrl.runs import sweep
 from jaxrl.runs.sweep import Sweep
 from jaxrl.training import checks, points
@@ -24,9 +22,6 @@ from jaxrl.training.loop import Loop, prepared
 from jaxrl.training.points import Point
 
 MAX_GROUPS = 1000
-
-# A finished group, in a form that can be stored. Each array has the group's agents first.
-GroupResult = Keywords
 
 
 @dataclasses.dataclass(frozen=True)
@@ -37,6 +32,7 @@ class Group:
     settings: np.ndarray  # Indices into the sweep's points.
     configs: AgentConfig
     solved_returns: set[float | None]  # At the extremes of the floats.
+    num_seeds: int  # Of the whole run. After an extension, the group may hold only some.
 
     @property
     def agents(self) -> int:
@@ -45,12 +41,21 @@ class Group:
     @property
     def agent_numbers(self) -> np.ndarray:
         """Each agent's index into a result's flattened axes."""
-        seeds = self.agents // len(self.settings)
-        return (self.settings[:, None] * seeds + np.arange(seeds)).ravel()
+        settings = self.settings.repeat(self.agents // len(self.settings))
+        return settings * self.num_seeds + self.configs.index
+
+    @property
+    def agent_ids(self) -> np.ndarray:
+        """A number for each agent that stays the same if the run gains seeds."""
+        return self.agent_numbers // self.num_seeds + (self.configs.index.astype(np.int64) << 32)
 
     @property
     def steps(self) -> int:
         return self.agents * self.loop.schedule.total_steps
+
+    def with_seeds(self, seeds: range) -> Self:
+        wanted = (self.configs.index >= seeds.start) & (self.configs.index < seeds.stop)
+        return dataclasses.replace(self, configs=trees.take(self.configs, wanted))
 
 
 def split(
@@ -61,9 +66,11 @@ def split(
     initial_policy: Policy | None,
     seed: int,
     num_seeds: int,
+    eval_env: Environment | None,
 ) -> list[Group]:
     """Return a sweep's groups, or raise if any of its points is a mistake."""
-    traced = [name for name in grid.points[0] if _can_be_traced(name, algo, env, total_steps)]
+    floats = [n for n in grid.points[0] if all(sweep.is_float(point[n]) for point in grid.points)]
+    traced = [name for name in floats if _can_be_traced(name, algo, env, total_steps)]
     places: dict[Hashable, list[int]] = {}
     for place, point in enumerate(grid.points):
         static = tuple(
@@ -82,7 +89,7 @@ def split(
         columns = {name: [point[name] for point in chosen] for name in traced}
         try:
             steps, at = static.get("total_steps", total_steps), points.at_point(algo, env, static)
-            loop = Loop.create(*at, steps).replace(initial_policy=initial_policy)
+            loop = Loop.create(*at, steps, None, eval_env).replace(initial_policy=initial_policy)
             if traced and _may_derive_floats(algo):
                 loop = loop.replace(unprepared=points.Unprepared.create(*at, steps))
             ends = [_extreme(loop, columns, end) for end in (min, max)]
@@ -94,7 +101,8 @@ def split(
         indices = np.tile(np.arange(num_seeds, dtype=np.uint32), len(chosen))
         own = None if starts is None else starts[settings].ravel()
         configs = AgentConfig(np.full_like(indices, seed), indices, floats, own)
-        return Group(loop, np.array(settings), configs, {end.solved_return for end in ends})
+        solved = {task.solved_return for task in (ends if eval_env is None else [eval_env])}
+        return Group(loop, np.array(settings), configs, solved, num_seeds)
 
     checks.check_initial_policy(algo, initial_policy)
     initial_policy, starts = _starts(
@@ -145,48 +153,6 @@ def _check_starts(loop: Loop, columns: dict[str, list[float]], starts: np.ndarra
         checks.check_fits(
             "initial_policy", spec if starts is None else trees.take(spec, starts[setting]), env
         )
-
-
-def result_of(scored: Scored) -> GroupResult:
-    trained, returns = scored
-    learned = {"metrics": trained.metrics, "policies": trained.policy}
-    return {"returns": returns, "diverged_at": trained.diverged_at, **learned}
-
-
-def merge(groups: list[Group], results: list[GroupResult], shape: tuple[int, ...]) -> Keywords:
-    """Return the fields of a `Result`. Curves with fewer points than others end in NaNs."""
-    schedules = [group.loop.schedule for group in groups]
-    longest = max(len(schedule.point_ends) for schedule in schedules)
-    order = np.argsort(np.concatenate([group.settings for group in groups]))
-
-    def padded(curves: np.ndarray, **how: Any) -> np.ndarray:
-        return np.pad(curves, [(0, 0), (0, longest - curves.shape[1])], **how)
-
-    def in_order(parts: list[np.ndarray], leading: tuple[int, ...] = shape) -> np.ndarray:
-        whole = trees.concatenate(parts)
-        if len(parts) > 1:
-            whole = whole.reshape(len(order), -1)[order]
-        return whole.reshape(*leading, *parts[0].shape[1:])
-
-    def metric(name: str) -> np.ndarray:
-        absent = [np.zeros((group.agents, 0), np.float32) for group in groups]
-        curves = [o["metrics"].get(name, none) for o, none in zip(results, absent, strict=True)]
-        return in_order([padded(each, constant_values=np.nan) for each in curves])
-
-    steps = [padded(s.steps_after(s.point_ends)[None], mode="edge") for s in schedules]
-    sizes = {(s.steps_per_iteration, *row[0]) for s, row in zip(schedules, steps, strict=True)}
-    by_setting = [row.repeat(len(g.settings), 0) for row, g in zip(steps, groups, strict=True)]
-    thresholds = set().union(*(group.solved_returns for group in groups))
-    return {
-        **{name: in_order([o[name] for o in results]) for name in ("returns", "diverged_at")},
-        "metrics": {name: metric(name) for name in {n: 0 for o in results for n in o["metrics"]}},
-        "steps": steps[0][0] if len(sizes) == 1 else in_order(by_setting, shape[:-1]),
-        "stacks": [
-            Stack.create(g.settings, o["policies"], (g.agents,))
-            for g, o in zip(groups, results, strict=True)
-        ],
-        "solved_return": thresholds.pop() if len(thresholds) == 1 else None,
-    }
 
 
 def _may_derive_floats(algo: Algorithm) -> bool:

@@ -5,6 +5,7 @@ are a result's `config`. The rest, its `provenance`, says how to compare them af
 """
 
 import dataclasses
+import itertools
 import math
 import reprlib
 import uuid
@@ -15,7 +16,7 @@ import jax
 import numpy as np
 
 from jaxrl.core import trees, values
-from jaxrl.core.environment import Environment
+from jaxrl.core.environment import Environment, layers
 from jaxrl.core.fingerprints import (
     Fingerprint,
     data_digest,
@@ -33,18 +34,22 @@ from jaxrl.networks import images
 from jaxrl.runs.groups import Group
 from jaxrl.runs.versions import versions
 from jaxrl.training import points
+from jaxrl.training.agent import Scoring
 
-FORMAT = 3
+FORMAT = 4
 Record = Keywords
-PROVENANCE = "format", "versions", "earlier_versions", "defaults", "schedules", "code"
+PROVENANCE = (
+    *("format", "versions", "earlier_versions", "defaults", "schedules", "code", "extended_from"),
+)
 # These change the numbers that a seed gives.
 _JAX_SETTINGS = "jax_enable_x64", "jax_default_prng_impl", "jax_threefry_partitionable"
-OWN_CODE = "code of jaxrl"
+OWN_CODE = "code of jaxrl"  # The name of the part that trains, if none of it is a user's.
+_EVAL_CODE = "evaluation environment"
 
 
 def describe(algo: Algorithm, env: Environment, **settings: Any) -> Record:
     """Return everything that was asked for, in a form that JSON holds."""
-    recipe, fields = env.recipe, points.hyperparameters(algo)
+    fields = points.hyperparameters(algo)
     if "learning_rate" in getattr(algo, "ignored_fields", ()):  # The optimiser has its own.
         fields |= {"learning_rate": None, "anneal_learning_rate": None}
     found = images.layouts(env.spec.observation_space, fields.get("image_layout", "auto"))
@@ -54,14 +59,39 @@ def describe(algo: Algorithm, env: Environment, **settings: Any) -> Record:
             "algorithm": type(algo).__name__,
             "algorithm_is_built_in": _is_built_in(algo),
             "hyperparameters": fields,
-            "env": env.name,
-            "env_is_built_in": recipe is not None,
-            "env_params": env.params if recipe is None else recipe,
+            **describe_env(env),
+            "wrappers": _wrappers(env),
             "images": readings if "image_layout" in fields and fields["network"] is None else [],
             **settings,
             "jax_settings": {name: jax.config.values[name] for name in _JAX_SETTINGS},
         }
     )
+
+
+def describe_env(env: Environment | None, prefix: str = "") -> Record:
+    """Return a record's entries on an environment, or on one that was not given."""
+    if env is None:
+        return {f"{prefix}env": None, f"{prefix}env_is_built_in": None, f"{prefix}env_params": {}}
+    return {
+        f"{prefix}env": env.name,
+        f"{prefix}env_is_built_in": env.recipe is not None,
+        f"{prefix}env_params": env.params if env.recipe is None else env.recipe,
+    }
+
+
+def scored_task(record: Record) -> Record:
+    """Return a record that has the environment of its evaluations in place of that of training."""
+    if record["eval_env"] is None:
+        return record
+    entries = {name: record[f"eval_{name}"] for name in describe_env(None)}
+    code = record.get("code", {}).get("parts", {}).get(_EVAL_CODE)
+    return record | entries | {"code": {"parts": {"environment": code}}}
+
+
+def _wrappers(env: Environment) -> list[str]:
+    """Return the wrappers that `make` did not add, from the outside in. They are only shown."""
+    around = itertools.takewhile(lambda own: own is not env.unwrapped, layers(env))
+    return [type(wrapper).__name__ for wrapper in around if wrapper.recipe is None]
 
 
 def data_digests(groups: Sequence[Group]) -> dict[str, str]:
@@ -70,6 +100,8 @@ def data_digests(groups: Sequence[Group]) -> dict[str, str]:
     arrays = [[leaf for leaf in jax.tree.leaves(loop.algo) if np.ndim(leaf)] for loop in loops]
     if loops[0].env.recipe is None:
         found["environment"] = [data_digest(loop.env) for loop in loops]
+    if loops[0].eval_env is not None and loops[0].eval_env.recipe is None:
+        found[_EVAL_CODE] = [data_digest(loops[0].eval_env)]
     if any(arrays):
         found["algorithm's arrays"] = [data_digest(own) if own else "" for own in arrays]
     if loops[0].initial_policy is not None:
@@ -82,7 +114,7 @@ def provenance(
     env: Environment,
     groups: Sequence[Group],
     defaults: list[str],
-    scoring: programs.Scoring,
+    scoring: Scoring,
     stored: Record | None,
 ) -> Record:
     """Return the rest of a record. `defaults` names the settings that nobody chose."""
@@ -93,6 +125,8 @@ def provenance(
     code: Keywords = {}
     if env.recipe is None:
         code["environment"] = _task_fingerprint(env)
+    if (eval_env := groups[0].loop.eval_env) is not None and eval_env.recipe is None:
+        code[_EVAL_CODE] = _task_fingerprint(eval_env)
     code[_part_name(algo, groups)] = _training_fingerprint(groups, scoring)
     return {
         "format": FORMAT,
@@ -103,6 +137,7 @@ def provenance(
             "names": defaults,
         },
         "schedules": [dataclasses.asdict(group.loop.schedule) for group in groups],
+        "extended_from": stored["extended_from"] if stored else [],
         "code": {
             "parts": {name: fingerprint._asdict() for name, fingerprint in code.items()},
             "jaxrl": own_source_digest(type(algo)),
@@ -189,7 +224,7 @@ def _edited(stored: Record, asked: Record) -> list[str]:
     ]
     same_release = stored["versions"]["jaxrl"] == asked["versions"]["jaxrl"]
     if same_release and then["jaxrl"] != now["jaxrl"]:
-        if not edited and then["parts"] != now["parts"]:  # The programs could not tell.
+        if not edited and then["parts"] != now["parts"]:  # Only source was compared.
             return [OWN_CODE]
         return [name if name == OWN_CODE else f"{name} or the {OWN_CODE}" for name in edited]
     return edited
@@ -202,7 +237,7 @@ def _task_fingerprint(env: Environment) -> Fingerprint:
     return Fingerprint(digest([env_digest(env), arrays]), digest([users_source(env), arrays]))
 
 
-def _training_fingerprint(groups: Sequence[Group], scoring: programs.Scoring) -> Fingerprint:
+def _training_fingerprint(groups: Sequence[Group], scoring: Scoring) -> Fingerprint:
     def traced(group: Group, trace_id: str = "") -> list[str]:
         loop = group.loop.replace(trace_id=trace_id)
         stages = programs.trace(loop, trees.take(group.configs, 0), scoring)
@@ -247,7 +282,7 @@ def _flat(record: Record) -> Record:
         if name == "sweep":
             # The order of a grid's axes matters.
             flat[name] = list(value.items()) if isinstance(value, dict) else value
-        elif name in (*PROVENANCE, "images"):
+        elif name in (*PROVENANCE, "images", "wrappers"):
             continue
         elif isinstance(value, dict):
             prefix = {"hyperparameters": "", "jax_settings": "", "env_params": "env."}.get(

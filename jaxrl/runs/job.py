@@ -1,12 +1,12 @@
 """What a run is asked to compute, checked before anything compiles or is written."""
 
 import dataclasses
+import functools
 import math
 from pathlib import Path
 from typing import Self
 
 import flax.linen
-import jax
 
 from jaxrl.core import trees, values
 from jaxrl.core.environment import Environment
@@ -16,29 +16,34 @@ from jaxrl.core.tracing import usual_rules
 from jaxrl.core.types import Keywords
 from jaxrl.execution import programs
 from jaxrl.execution.executor import Workload
-from jaxrl.execution.programs import Scoring
 from jaxrl.policies import Policy
-from jaxrl.runs import groups, identity
+from jaxrl.report.series import check_rank_by
+from jaxrl.runs import extension, groups, identity
+from jaxrl.runs.groups import Group
 from jaxrl.runs.identity import Record
 from jaxrl.runs.options import MAX_AGENTS, RunOptions
 from jaxrl.runs.storage import migrations
 from jaxrl.runs.sweep import Sweep
 from jaxrl.training import checks
+from jaxrl.training.agent import Scoring
 from jaxrl.training.points import at_point
 
 _ADVICE = "Choose another folder, or replace that run with --overwrite (overwrite=True in Python)."
+_EXTEND = "To add to that run, use --extend (extend=True in Python)."
 
 
 @dataclasses.dataclass(frozen=True)
 class Job:
     sweep: Sweep
-    groups: list[groups.Group]
+    groups: list[Group]
     policy: Policy  # The shapes of one agent's.
+    state_bytes: int  # Of all agents.
     config: Record
     provenance: Record
     stored: Record | None  # That of the run which is in its folder already.
     kept: Keywords  # What that run took from defaults that have changed since.
     options: RunOptions
+    extends: bool = False  # Whether it adds to that run, and has not begun to.
 
     @classmethod
     @usual_rules()
@@ -49,10 +54,37 @@ class Job:
         total_steps: int,
         options: RunOptions,
         stored: Record | None = None,
-    ) -> Self:
+    ) -> "Job":
         """Return the job, or raise for its mistakes. `stored` is the record in its folder."""
         checks.check_algorithm(algo)
         checks.check_environment(env)
+        if not (options.extend and stored):
+            return cls._create(algo, env, total_steps, options, stored)
+
+        def sized(counts: Keywords, record: Record) -> "Job":
+            own = options.replace(num_seeds=counts["num_seeds"])
+            return cls._create(algo, env, counts["total_steps"], own, record)
+
+        asked = {"total_steps": total_steps, "num_seeds": options.num_seeds}
+        counts, shorter = extension.new_counts(stored, asked), sized(stored, stored)
+        if counts == extension.counts_of(stored):
+            return shorter
+        if changed := ", ".join(identity.differences(stored, shorter.record)):
+            raise JaxrlError(
+                f"extend changes only total_steps and num_seeds, but the run differs in {changed}."
+            )
+        longer = sized(counts, extension.extended_record(shorter.record, shorter.groups, counts))
+        return dataclasses.replace(longer, stored=stored, extends=True)
+
+    @classmethod
+    def _create(
+        cls,
+        algo: Algorithm,
+        env: Environment,
+        total_steps: int,
+        options: RunOptions,
+        stored: Record | None,
+    ) -> Self:
         counts = {
             "total_steps": total_steps,
             "num_seeds": options.num_seeds,
@@ -60,7 +92,7 @@ class Job:
         }
         asked, kept = (algo, env), {}
         if stored:
-            stored = migrations.as_asked(stored, algo, env)
+            stored = migrations.completed_by_call(stored, algo, env)
             kept = identity.kept_defaults(stored, algo, env, counts)
             algo, env = at_point(algo, env, kept)
         defaults = identity.left_to_defaults(*asked, counts)
@@ -68,14 +100,17 @@ class Job:
         grid = Sweep.create(options.sweep, algo, env, total_steps)
         if (agents := math.prod(grid.shape) * num_seeds) > MAX_AGENTS:
             raise JaxrlError(f"The run has {agents:,} agents. The limit is {MAX_AGENTS:,}.")
-        parts = groups.split(
-            grid, algo, env, total_steps, options.initial_policy, options.seed, num_seeds
-        )
+        start, eval_env = options.initial_policy, options.eval_env
+        parts = groups.split(grid, algo, env, total_steps, start, options.seed, num_seeds, eval_env)
         if stored:
             parts = [_as_scheduled(part, place, stored) for place, part in enumerate(parts)]
-        state = programs.start.eval_shape(parts[0].loop, trees.take(parts[0].configs, 0))
-        policy = jax.eval_shape(parts[0].loop.finish, state).policy
-        greedy = policy.greedy_by_default if options.eval_greedy is None else options.eval_greedy
+
+        scoring = Scoring(episodes, options.eval_greedy, options.eval_every, options.stop_at)
+        for part in parts:
+            scoring.check(part.loop.schedule)
+        traced = [programs.trace(p.loop, trees.take(p.configs, 0), scoring) for p in parts]
+        check_rank_by(options.rank_by, traced[0].scored.info)
+        policy = traced[0].scored.trained.policy
         config = identity.describe(
             algo,
             env,
@@ -84,13 +119,17 @@ class Job:
             seed=options.seed,
             sweep=grid.spec,
             eval_episodes=episodes,
-            eval_greedy=greedy,
+            eval_greedy=policy.greedy_by_default if scoring.greedy is None else scoring.greedy,
+            eval_every=scoring.every,
+            stop_at=scoring.stop_at,
+            **identity.describe_env(eval_env, "eval_"),
             digests=identity.data_digests(parts),
         )
-        provenance = identity.provenance(
-            algo, env, parts, defaults, Scoring(episodes, greedy), stored
+        size = sum(
+            p.agents * trees.count_bytes(t.state) for p, t in zip(parts, traced, strict=True)
         )
-        return cls(grid, parts, policy, config, provenance, stored, kept, options)
+        provenance = identity.provenance(algo, env, parts, defaults, scoring, stored)
+        return cls(grid, parts, policy, size, config, provenance, stored, kept, options)
 
     @property
     def record(self) -> Record:
@@ -98,18 +137,30 @@ class Job:
 
     def check_same_run(self, folder: Path, advice: str = _ADVICE) -> None:
         """Raise if the folder holds another run."""
-        if self.stored and (changed := identity.differences(self.stored, self.record)):
-            found = ", ".join(changed)
-            raise JaxrlError(f"{folder} holds a run that differs in {found}. {advice}")
+        if self.extends or not self.stored:
+            return
+        if changed := identity.differences(self.stored, self.record):
+            counts = extension.counts_of(self.config)
+            is_larger = all(counts[name] >= self.stored[name] for name in counts)
+            if is_larger and all(phrase.startswith(extension.COUNTS) for phrase in changed):
+                advice = f"{_EXTEND} Otherwise choose another folder."
+            raise JaxrlError(f"{folder} holds a run that differs in {', '.join(changed)}. {advice}")
 
     @property
     def scoring(self) -> Scoring:
-        return Scoring(self.config["eval_episodes"], self.config["eval_greedy"])
+        config, greedy = self.config, self.options.eval_greedy
+        return Scoring(config["eval_episodes"], greedy, config["eval_every"], config["stop_at"])
+
+    @functools.cached_property
+    def to_train(self) -> list[Group]:
+        """The groups. After an extension, each comes once for each range of seeds that trains."""
+        ranges = extension.seeds_to_train(self.record)
+        return [group.with_seeds(seeds) for seeds in ranges for group in self.groups]
 
     def workload(self, hosts: int = 1) -> Workload:
         # A checkpoint gathers every host's wave, Orbax buffers it, and then it is read back.
         copies = 3 * hosts if self.options.out else 0
-        parts = [(group.loop, group.configs) for group in self.groups]
+        parts = [(group.loop, group.configs) for group in self.to_train]
         return Workload(parts, self.scoring, self.options.memory_cap, copies)
 
     @property
@@ -119,7 +170,7 @@ class Job:
     @property
     def steps(self) -> int:
         """The environment steps of all agents together."""
-        return sum(group.steps for group in self.groups)
+        return sum(group.steps for group in self.to_train)
 
     @property
     def networks(self) -> list[flax.linen.Module]:
@@ -128,6 +179,6 @@ class Job:
         return [network for network in found if isinstance(network, flax.linen.Module)]
 
 
-def _as_scheduled(group: groups.Group, place: int, stored: Record) -> groups.Group:
+def _as_scheduled(group: Group, place: int, stored: Record) -> Group:
     schedule = migrations.schedule_of(stored, place, group.loop)
     return dataclasses.replace(group, loop=group.loop.replace(schedule=schedule))

@@ -4,9 +4,10 @@ import math
 import os
 from pathlib import Path
 
+from jaxrl.core.environment import Environment
 from jaxrl.core.errors import JaxrlError
 from jaxrl.core.files import local_path
-from jaxrl.core.settings import Default, Settings, setting
+from jaxrl.core.settings import Code, Default, Settings, setting
 from jaxrl.execution.hosts import Hosts
 from jaxrl.execution.memory import parse_bytes
 from jaxrl.policies import Policy
@@ -28,6 +29,16 @@ class RunOptions(Settings):
     )
     eval_greedy: bool | None = setting(None, "Score greedy actions, as is usual, or sampled ones.")
     initial_policy: Policy | None = setting(None, "A policy file for every agent to start from.")
+    eval_every: int | None = setting(
+        None, "Steps between evaluations, which also keep each agent's best policy.", 1, math.inf
+    )
+    eval_env: Environment | None = setting(
+        None, "The environment of every evaluation: an id, MODULE:NAME or `unwrapped`."
+    )
+    stop_at: float | None = setting(
+        None, "An agent stops at its first evaluation that reaches this return.", -1e38, 1e38
+    )
+    extend: bool = setting(False, "Give the finished run in the folder more steps or more seeds.")
 
     # These change only how it runs.
     out: str | os.PathLike[str] | None = setting(None, "The run folder. By default, a new one.")
@@ -37,6 +48,11 @@ class RunOptions(Settings):
     )
     max_memory: int | str | None = setting(None, "A cap such as 4GB. By default, all that is free.")
     tensorboard: bool = setting(False, "Write TensorBoard events in the folder while training.")
+    callback: Code = setting(None, "MODULE:NAME of a function, to call at each metric point.")
+    keep_state: bool | None = setting(
+        None, "Keep what more steps would need. By default, if that is under 1 GB."
+    )
+    rank_by: str = setting("return", "Rank by this, such as final_info/success or -info/cost.")
     progress: bool = True
     hosts: Hosts | None = None
 
@@ -45,6 +61,10 @@ class RunOptions(Settings):
             raise JaxrlError(f"out must be the path of a folder, not {self.out!r}.")
         if not isinstance(self.hosts, Hosts | None):
             raise JaxrlError(f"hosts must be what jaxrl.connect returns, not {self.hosts!r}.")
+        if not (self.callback is None or callable(self.callback)):
+            raise JaxrlError(f"callback must be a function of an event, not {self.callback!r}.")
+        if self.extend and self.overwrite:
+            raise JaxrlError("extend keeps a run and overwrite replaces it. Choose one.")
         _ = self.folder, self.memory_cap
 
     @property

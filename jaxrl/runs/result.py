@@ -13,14 +13,14 @@ import numpy as np
 from jax.typing import ArrayLike
 
 from jaxrl.core import trees
-from jaxrl.core.errors import JaxrlError
+from jaxrl.core.errors import JaxrlError, missing_extra
 from jaxrl.core.files import local_path
 from jaxrl.core.types import FilePath, Keywords
 from jaxrl.policies import Policy
 from jaxrl.policies.policy import present, usable
 from jaxrl.policies.stack import Stack, reshaped
-from jaxrl.report import stats, tidy
-from jaxrl.report.series import Series, reached
+from jaxrl.report import plot, stats, tidy
+from jaxrl.report.series import Evaluations, Series, check_rank_by, reached, scores_by
 from jaxrl.runs.identity import differences
 from jaxrl.runs.storage import files
 from jaxrl.runs.storage.folder import Folder
@@ -30,24 +30,51 @@ from jaxrl.training.points import Point, label
 
 @dataclasses.dataclass(frozen=True, repr=False)
 class Result:
-    """A trained population. Its arrays have the sweep's axes, then one for seeds."""
+    """A trained population. Its arrays have the sweep's axes, then one for seeds.
 
-    config: Keywords  # Everything that was asked for.
-    returns: np.ndarray  # Each final policy's mean evaluation return. NaN if it diverged.
-    diverged_at: np.ndarray  # The step by which a NaN or an infinity appeared, or -1.
-    metrics: dict[str, np.ndarray]  # With a last axis of points.
-    steps: np.ndarray  # [points], after the sweep's axes if it differs along them.
+    Attributes:
+        config: Everything that was asked for.
+        returns: Each final policy's mean evaluation return. NaN if it diverged.
+        diverged_at: The step by which a NaN or an infinity appeared, or -1.
+        metrics: Curves by name, with a last axis of points.
+        steps: The steps at each point. It has the sweep's axes too if it differs along them.
+        eval_info: The final evaluation's mean of each number in `info`, named as in `metrics`.
+        eval_steps: With `eval_every`, the steps at each evaluation during training.
+        eval_returns: Their mean returns, on a last axis. NaN after an agent has stopped.
+        best_returns: With `eval_every`, each best policy's mean return on fresh episodes.
+        stopped_at: The step at which each agent reached `stop_at`, or -1.
+        solved_return: The task's threshold, if it has one.
+        rank_by: What `scores` and `ranking` go by.
+        provenance: The versions that trained it, hashes of its code, and what it was extended from.
+        finished: When, in ISO 8601.
+        out: Its folder, if it has one.
+        loaded: Whether it was read from `out`, and not trained just now.
+        save_error: Why it is not in `out`, if writing failed.
+    """
+
+    config: Keywords
+    returns: np.ndarray
+    diverged_at: np.ndarray
+    metrics: dict[str, np.ndarray]
+    steps: np.ndarray
+    eval_info: dict[str, np.ndarray]
+    eval_steps: np.ndarray
+    eval_returns: np.ndarray
+    best_returns: np.ndarray | None
+    stopped_at: np.ndarray
     stacks: list[Stack]
+    best_stacks: list[Stack]
     solved_return: float | None
     device: str
     compile_seconds: float
     train_seconds: float
     eval_seconds: float
-    provenance: Keywords  # The versions that trained it, and hashes of its code.
-    finished: str  # When, in ISO 8601.
+    provenance: Keywords
+    finished: str
+    rank_by: str = "return"
     out: Path | None = None
-    loaded: bool = False  # Whether it was read from `out`, and not trained just now.
-    save_error: str = ""  # Why it is not in `out`, if writing failed.
+    loaded: bool = False
+    save_error: str = ""
 
     @property
     def steps_per_agent(self) -> Any:
@@ -56,10 +83,12 @@ class Result:
 
     @property
     def steps_in_all(self) -> int:
-        return int(np.broadcast_to(self.steps[..., -1:], self.returns.shape).sum())
+        """The steps of all agents together, each up to where it stopped."""
+        return int(np.where(self.stopped_at < 0, self.steps[..., -1:], self.stopped_at).sum())
 
     @property
     def diverged(self) -> np.ndarray:
+        """Whether each agent met a NaN or an infinity."""
         return self.diverged_at >= 0
 
     @property
@@ -72,41 +101,73 @@ class Result:
         """The swept values of each row of `returns.reshape(-1, num_seeds)`."""
         return Sweep(self.config["sweep"]).points
 
+    @property
+    def scores(self) -> np.ndarray:
+        """What agents are ranked by: `returns`, unless `rank_by` names a number in `info`."""
+        return scores_by(self.rank_by, self.returns, self.eval_info)
+
     @functools.cached_property
     def ranking(self) -> stats.Ranking:
-        """The settings by their interquartile mean return, with intervals."""
-        return stats.rank(self.returns.reshape(len(self.settings), -1))
+        """The settings by the interquartile mean of their `scores`, with intervals."""
+        return stats.rank(self.scores.reshape(len(self.settings), -1))
+
+    def ranked_by(self, name: str) -> "Result":
+        """Return this result with another `rank_by`, such as `final_info/success`."""
+        check_rank_by(name, self.eval_info)
+        return dataclasses.replace(self, rank_by=name)
 
     @property
     def policies(self) -> Policy:
         """Every final policy, stacked like `returns`."""
-        parts = [present(stack.policies) for stack in self.stacks]
+        return self._stacked(self.stacks)
+
+    @property
+    def best_policies(self) -> Policy:
+        """Every agent's best policy, stacked like `returns`. It needs `eval_every`."""
+        return self._stacked(self._best_stacks())
+
+    def policy(self, index: int | tuple[int, ...] = 0) -> Policy:
+        """Return one agent's final policy. `index` is as for `returns`."""
+        return self._pick(self.stacks, index)
+
+    def best_policy(self, index: int | tuple[int, ...] = 0) -> Policy:
+        """Return one agent's policy from its best evaluation: the latest, if several tie."""
+        return self._pick(self._best_stacks(), index)
+
+    def _best_stacks(self) -> list[Stack]:
+        if not self.best_stacks:
+            raise JaxrlError("Best policies are kept only by a run that has eval_every.")
+        return self.best_stacks
+
+    def _stacked(self, stacks: list[Stack]) -> Policy:
+        parts = [present(stack.policies) for stack in stacks]
         kinds = {(jax.tree.structure(p), *(x.shape[1:] for x in jax.tree.leaves(p))) for p in parts}
         if len(kinds) > 1:
             raise JaxrlError("This sweep's policies differ in shape. Take each with policy(index).")
         whole = trees.concatenate(parts)
         if len(parts) > 1:
-            whole = trees.take(whole, np.concatenate([s.settings for s in self.stacks]).argsort())
+            whole = trees.take(whole, np.concatenate([s.settings for s in stacks]).argsort())
         return reshaped(whole, 2, self.returns.shape)
 
-    def policy(self, index: int | tuple[int, ...] = 0) -> Policy:
-        """Return one agent's final policy. `index` is as for `returns`."""
+    def _pick(self, stacks: list[Stack], index: int | tuple[int, ...]) -> Policy:
         place, shape = index if isinstance(index, tuple) else (index,), self.returns.shape
         try:
             place = tuple(range(n)[operator.index(i)] for i, n in zip(place, shape, strict=True))
         except (IndexError, TypeError, ValueError):
             raise JaxrlError(f"There is no agent {index!r} in a result of shape {shape}.") from None
         setting, seed = divmod(np.ravel_multi_index(place, shape), shape[-1])
-        stack = next(stack for stack in self.stacks if setting in stack.settings)
+        stack = next(stack for stack in stacks if setting in stack.settings)
         return usable(trees.take(stack.policies, (stack.settings.searchsorted(setting), seed)))
 
     def series(self) -> list[Series]:
         """Return each setting's agents apart, as pictures and tables take them."""
         shape, config = self.returns.shape[:-1], self.config
-        steps = np.broadcast_to(self.steps, (*shape, self.steps.shape[-1]))
+
+        def unpadded(steps: np.ndarray, place: tuple[int, ...]) -> np.ndarray:
+            return np.unique(np.broadcast_to(steps, (*shape, steps.shape[-1]))[place])
 
         def at(place: tuple[int, ...], point: Point) -> Series:
-            points = slice(steps[place].argmax() + 1)  # Without any padding.
+            steps, eval_steps = unpadded(self.steps, place), unpadded(self.eval_steps, place)
             return Series(
                 label(point) or config["algorithm"],
                 config["algorithm"],
@@ -116,8 +177,19 @@ class Result:
                 self.returns[place],
                 self.diverged_at[place],
                 self.solved_return,
-                steps[place][points],
-                self._curves(place, points),
+                steps,
+                self._curves(place, slice(len(steps))),
+                info={name: scores[place] for name, scores in self.eval_info.items()},
+                rank_by=self.rank_by,
+                shares_task=config["eval_env"] is not None,
+                evaluations=Evaluations(
+                    eval_steps,
+                    self.eval_returns[place][:, : len(eval_steps)],
+                    self.best_returns[place],
+                    self.stopped_at[place],
+                )
+                if self.best_returns is not None
+                else None,
             )
 
         return list(map(at, np.ndindex(shape), self.settings))
@@ -140,16 +212,25 @@ class Result:
         policies = self.stacks if self.stacks[1:] else self.policies
         return vars(self) | {"policies": policies, "steps_per_agent": self.steps_per_agent}
 
-    def plot(self, metric: str = "episode_return", ax: Any = None) -> Any:
-        """Return a Matplotlib figure of a metric's IQM and its band, for the best settings."""
-        from jaxrl.report import charts
-
-        series = self.series()
-        return charts.curves([series[i] for i in self.ranking.order], metric, ax)
+    def plot(self, metric: str = "episode_return", ax: Any = None, **options: Any) -> Any:
+        """Return a Matplotlib figure of a metric for the best settings, as `jaxrl.plot` does."""
+        return plot(self, metric, ax, **options)
 
     def to_csv(self, path: FilePath) -> None:
         """Write a table with a row for each agent."""
         tidy.write(path, {str(self.out or ""): self.series()})
+
+    def to_dataframe(self, curves: bool = False) -> Any:
+        """Return a pandas table with a row for each agent. It needs the extra `pandas`.
+
+        With `curves`, it has a row for each agent at each step that has a metric or an evaluation.
+        """
+        try:
+            import pandas
+        except ImportError:
+            raise missing_extra("to_dataframe", "pandas") from None
+        columns = tidy.curve_columns if curves else tidy.agent_columns
+        return pandas.concat(map(pandas.DataFrame, columns(self.series())), ignore_index=True)
 
     @property
     def date(self) -> str:
@@ -164,6 +245,14 @@ class Result:
             *([f"loaded from {self.out}, trained {self.date}"] if self.loaded else []),
         ]
         return f"Result({', '.join(notes)})"
+
+
+def check_result(result: object) -> None:
+    if not isinstance(result, Result):
+        hint = (
+            f" Read it with jaxrl.load({str(result)!r})." if isinstance(result, str | Path) else ""
+        )
+        raise JaxrlError(f"Expected a Result, not a {type(result).__name__}.{hint}")
 
 
 def span(counts: ArrayLike) -> str:

@@ -7,9 +7,11 @@ import warnings
 from collections.abc import Callable
 from pathlib import Path
 
+from jaxrl.core import values
 from jaxrl.core.environment import Environment
 from jaxrl.core.errors import JaxrlError, notify
 from jaxrl.core.protocols import Algorithm
+from jaxrl.core.settings import Default
 from jaxrl.core.tracing import usual_rules
 from jaxrl.core.types import Keywords, PyTree
 from jaxrl.execution.cluster import Cluster
@@ -58,8 +60,11 @@ def _run(
     make_executor: Callable[[Job, StopRequest], Executor | Cluster],
 ) -> Result:
     began, options, stop = time.perf_counter(), RunOptions(**keywords), StopRequest()
-    folder = Folder(options.folder, options.overwrite) if options.folder else None
+    folder = folder_for(options, total_steps)
     stored = folder.record() if folder else None
+    if options.extend and not stored:
+        where = f"{folder.path} holds none" if folder else "out is not given"
+        raise JaxrlError(f"extend adds to the finished run in out, and {where}.")
     job = Job.create(algo, env, total_steps, options, stored)
     executor = make_executor(job, stop)
     observers: list[Observer] = [TensorBoardLogger(job)] if options.tensorboard else []
@@ -69,10 +74,10 @@ def _run(
             storage.check_storable(job.policy)
             job.check_same_run(folder.path)
             _explain_upgrade(job, folder.path)
-            if folder.is_finished:
+            if folder.is_finished and not job.extends:
                 return _finished(folder, job)
             stack.enter_context(folder)
-            if folder.record() != stored or folder.is_finished:
+            if folder.record() != stored or (folder.is_finished and not job.extends):
                 raise JaxrlError(f"Another process has just written {folder.path}. Try again.")
             stack.enter_context(deferred_signals(stop))
         observers.append(stack.enter_context(ProgressBar(job)))
@@ -83,6 +88,23 @@ def _run(
             if (signal := executor.stop_signal()) and not result.save_error:
                 raise Interrupted(f"Stopped, with the whole result saved in {folder.path}.", signal)
         return result
+
+
+def folder_for(options: RunOptions, total_steps: int) -> Folder | None:
+    """Return the run's folder. A call that has since been extended gets that of its own result."""
+    if options.folder is None:
+        return None
+    folder = Folder(options.folder, options.overwrite)
+    if not (stored := folder.record()):
+        return folder
+    asked = {"total_steps": total_steps, "num_seeds": options.num_seeds}
+    counts = {
+        name: stored[name]
+        if options.extend and isinstance(count, Default)
+        else values.whole(name, count)
+        for name, count in asked.items()
+    }
+    return Folder(folder.finished_run(counts) or folder.path, overwrite=False)
 
 
 def _explain_upgrade(job: Job, path: Path) -> None:
@@ -102,7 +124,7 @@ def _finished(folder: Folder, job: Job) -> Result:
     folder.checkpoints.clear()  # Some are left if the process was killed just as it finished.
     result = load(folder.path, job.networks)
     notify(f"Loaded the finished run in {folder.path}, from {result.date}. Nothing was trained.")
-    return result
+    return result.ranked_by(job.options.rank_by) if "rank_by" in job.options.chosen else result
 
 
 def _saved(result: Result, folder: Folder) -> Result:

@@ -9,9 +9,9 @@ import numpy as np
 from jaxrl.core import trees
 from jaxrl.execution.waves import Arrays
 from jaxrl.policies import storage
-from jaxrl.runs.groups import GroupResult
+from jaxrl.runs.merging import GroupResult
 
-_SECONDS = ("compile_seconds", "train_seconds", "eval_seconds")
+SECONDS = ("compile_seconds", "train_seconds", "eval_seconds")
 
 
 @dataclasses.dataclass
@@ -27,6 +27,7 @@ class RunState:
     compile_seconds: float = 0.0
     train_seconds: float = 0.0
     eval_seconds: float = 0.0
+    points_reported: np.ndarray | None = None  # To the callback, for each agent of the run.
 
     @property
     def count_finished(self) -> int:
@@ -51,8 +52,10 @@ class RunState:
         """Return a checkpoint, given the tiles of the wave under way."""
         arrays = {
             "width": np.asarray(self.width),
-            "seconds": np.array([getattr(self, name) for name in _SECONDS]),
+            "seconds": np.array([getattr(self, name) for name in SECONDS]),
         }
+        if self.points_reported is not None:
+            arrays["points_reported"] = self.points_reported
         if self.groups:
             arrays["groups"] = np.frombuffer(storage.to_bytes(self.groups), np.uint8)
         if wave and self.tiles:  # The waiting tiles may lack arrays that a later version added.
@@ -70,5 +73,8 @@ class RunState:
             int(arrays["width"]),
             [part("finished.")] if part("finished.") else [],
             part("states.", "blocks_done"),
-            *arrays["seconds"].tolist(),
+            **dict(zip(SECONDS, arrays["seconds"].tolist(), strict=True)),
+            points_reported=np.array(arrays["points_reported"])
+            if "points_reported" in arrays
+            else None,
         )

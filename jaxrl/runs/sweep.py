@@ -15,7 +15,7 @@ from jaxrl.core.environment import Environment
 from jaxrl.core.errors import JaxrlError, unknown
 from jaxrl.core.fingerprints import data_digest
 from jaxrl.core.protocols import Algorithm
-from jaxrl.core.settings import Default, Settings, fields_of
+from jaxrl.core.settings import Default, Scheduled, Settings, fields_of
 from jaxrl.core.types import PyTree
 from jaxrl.training.points import Point, hyperparameters
 
@@ -40,6 +40,8 @@ class Sweep:
                 raise unknown("name to sweep", name, current)
             if isinstance(algo, Settings) and name in hyperparameters(algo):
                 value = fields_of(type(algo))[name].check(name, value)
+            if isinstance(value, Scheduled):
+                return value
             if is_float(current[name]):
                 return values.scalar(name, value)
             if type(current[name]) in (int, Default):

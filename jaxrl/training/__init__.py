@@ -1,7 +1,7 @@
 """The one training loop, and evaluation. Both are pure, and written for a single agent."""
 
+from jaxrl.training.agent import Trained, train
 from jaxrl.training.episodes import record_episodes
-from jaxrl.training.evaluation import Evaluation, evaluate
-from jaxrl.training.loop import Trained, train
+from jaxrl.training.evaluation import Evaluation, evaluate, rollout
 
-__all__ = ["Evaluation", "Trained", "evaluate", "record_episodes", "train"]
+__all__ = ["Evaluation", "Trained", "evaluate", "record_episodes", "rollout", "train"]

@@ -5,13 +5,14 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxrl.core import trees, values
-from jaxrl.core.environment import Environment
-from jaxrl.core.errors import JaxrlError
-from jaxrl.core.settings import Settings, fields_of
-from jaxrl.core.spaces import Box, Spec, describe_space
-from jaxrl.core.types import Keywords
+from jaxrl.core.environment import Environment, standard_outcome
+from jaxrl.core.errors import JaxrlError, explained
+from jaxrl.core.settings import Scheduled, Settings, fields_of
+from jaxrl.core.spaces import Box, Discrete, Spec, describe_space, map_parts, split_mask
+from jaxrl.core.types import Keywords, PyTree
 from jaxrl.networks import Network
 from jaxrl.policies import Policy
+from jaxrl.training.vector_env import is_users_own
 
 _MEMBERS = ("num_envs", "num_steps", "init", "act", "update", "policy")
 
@@ -32,7 +33,7 @@ def check_algorithm(algo: object) -> None:
                 f"{name} fixes a shape. Declare it with struct.field(pytree_node=False)."
             )
     for name, field in fields_of(type(algo)).items() if isinstance(algo, Settings) else ():
-        if field.type is float:
+        if field.type is float and not isinstance(getattr(algo, name), Scheduled):
             values.scalar(name, getattr(algo, name))
 
 
@@ -46,6 +47,38 @@ def check_environment(env: object) -> None:
         raise JaxrlError(
             f"Expected an environment, not a {type(env).__name__}. Pass jaxrl.make({shown})."
         )
+    if env is not env.unwrapped or is_users_own(env):
+        _check_steps(env)
+
+
+def _check_steps(env: Environment) -> None:
+    """Trace a reset and a step, and raise for what would make the loop fail or go wrong."""
+    if hasattr(env, "vectorize"):
+        return
+    with explained(env.name):
+        spec, key = env.spec, jax.eval_shape(jax.random.key, 0)
+        action = jax.ShapeDtypeStruct(spec.action_space.shape, spec.action_space.dtype)
+
+        def first_step(key: jax.Array, action: jax.Array) -> PyTree:
+            state, obs = env.reset(key)
+            after, outcome = env.step(
+                jax.tree.map(jnp.asarray, state), action, jax.random.clone(key)
+            )
+            return (state, obs), (after, standard_outcome(outcome).obs)
+
+        first, later = jax.eval_shape(first_step, key, action)
+    trees.agreed_dtypes(env.name, "state", first[0], later[0])
+
+    def check_shape(part: Box | Discrete, x: jax.ShapeDtypeStruct) -> None:
+        if x.shape != part.shape:
+            raise JaxrlError(f"{env.name} observes shape {x.shape}, but its spec says {part}.")
+
+    for obs, mask in (split_mask(first[1]), split_mask(later[1])):
+        if (mask is not None) != spec.masked:
+            raise JaxrlError(f"{env.name}'s observations must be Masked exactly if spec.masked is.")
+        map_parts(check_shape, spec.observation_space, obs)
+    if isinstance(space := spec.action_space, Box) and (space.low is None or space.high is None):
+        raise JaxrlError(f"{env.name}'s actions need bounds, as in Box((2,), low=-1.0, high=1.0).")
 
 
 def check_initial_policy(algo: object, policy: object) -> None:
@@ -58,15 +91,17 @@ def check_initial_policy(algo: object, policy: object) -> None:
         raise JaxrlError(f"{type(algo).__name__} has no `adopt`, so it cannot start from a policy.")
 
 
-def check_fits(what: str, policy: Spec, env: Environment) -> bool | jax.Array | np.bool_:
+def check_fits(
+    what: str, policy: Spec, env: Environment, called: str = ""
+) -> bool | jax.Array | np.bool_:
     """Raise unless a policy has a task's spaces. Return whether bounds that are traced agree."""
-    theirs = env.spec
+    theirs, called = env.spec, called or env.name
     for name in ("observation_space", "action_space"):
         ours, wanted = (describe_space(getattr(spec, name)) for spec in (policy, theirs))
         if ours != wanted:
-            raise JaxrlError(f"{what}'s {name} is {ours}, but {env.name}'s is {wanted}.")
+            raise JaxrlError(f"{what}'s {name} is {ours}, but {called}'s is {wanted}.")
     if policy.masked != theirs.masked:
-        masked, plain = (what, env.name) if policy.masked else (env.name, what)
+        masked, plain = (what, called) if policy.masked else (called, what)
         raise JaxrlError(f"{masked}'s observations have an action mask, but not {plain}'s.")
     if not isinstance(space := policy.action_space, Box):
         return True
@@ -77,7 +112,7 @@ def check_fits(what: str, policy: Spec, env: Environment) -> bool | jax.Array | 
     if xp is np and not agree:
         raise JaxrlError(
             f"{what}'s actions lie between {np.squeeze(low)} and {np.squeeze(high)}, but "
-            f"{env.name}'s between {np.squeeze(their_low)} and {np.squeeze(their_high)}."
+            f"{called}'s between {np.squeeze(their_low)} and {np.squeeze(their_high)}."
         )
     return agree
 

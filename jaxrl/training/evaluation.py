@@ -1,36 +1,59 @@
-"""Scoring a policy on fresh episodes."""
+"""Playing a policy: scoring it on fresh episodes, and recording its steps."""
 
 import functools
-from typing import NamedTuple
+from collections.abc import Callable, Iterator
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from flax import struct
 from jax import Array
 from jax.typing import ArrayLike
 
 from jaxrl.core import trees, values
 from jaxrl.core.environment import Environment, Outcome
 from jaxrl.core.errors import JaxrlError
+from jaxrl.core.protocols import Mean, Transition
 from jaxrl.core.spaces import NO_TIME_LIMIT
 from jaxrl.core.tracing import jit_recent, usual_rules
 from jaxrl.core.types import EnvState, Observation, PyTree
 from jaxrl.policies import Policy, TablePolicy
-from jaxrl.training import checks, rollout
+from jaxrl.policies.function import FunctionPolicy
+from jaxrl.training import checks, collection
+from jaxrl.training.collection import Episodes
 from jaxrl.training.vector_env import vectorize
 
 MAX_EPISODES = 10_000_000
 ENDLESS_STEPS = 100_000  # Without a time limit, episodes are scored on this many steps.
 
+# A `Policy`, a table of actions or of their probabilities, or a function `(obs, key) -> action`.
+PolicyLike = Policy | Array | Callable[[Observation, Array], PyTree]
 
-class Evaluation(NamedTuple):
-    returns: Array  # [episodes], undiscounted, in the environment's units.
-    lengths: Array  # [episodes]
+
+class Evaluation(struct.PyTreeNode):
+    """Scores, each [episodes]. It unpacks as `returns, lengths`.
+
+    Attributes:
+        returns: Undiscounted, in the environment's units.
+        lengths: In steps.
+        info: For each number in a step's `info`, its mean over the episode as `info/NAME`, and its
+            last value as `final_info/NAME`.
+    """
+
+    returns: Array
+    lengths: Array
+    info: dict[str, Array] = struct.field(default_factory=dict)
+
+    def __iter__(self) -> Iterator[Array]:
+        return iter((self.returns, self.lengths))
+
+    def __getitem__(self, index: int) -> Array:
+        return (self.returns, self.lengths)[index]
 
 
 @usual_rules()
 def evaluate(
-    policy: Policy | Array,
+    policy: PolicyLike,
     env: Environment,
     key: Array,
     episodes: int = 32,
@@ -39,16 +62,43 @@ def evaluate(
     """Return the outcome of `episodes` episodes, acting greedily or by sampling.
 
     Every episode runs to its own end, so short ones are not favoured. The function is pure.
-    `policy` may also be a table of actions or of their probabilities, such as a planner's.
-    By default a learned policy acts greedily, and a given table of probabilities is sampled.
+
+    Args:
+        policy: A `Policy`; a table of actions or of their probabilities, such as a planner's; or a
+            JAX function from one observation and a key to an action.
+        greedy: By default a learned policy acts greedily, and a table of probabilities is sampled.
+
+    Examples:
+        >>> import jaxrl
+        >>> env = jaxrl.make("Maze", layout="S..G")
+        >>> evaluate(lambda obs, key: 1, env, jax.random.key(0), episodes=2).returns.tolist()
+        [-3.0, -3.0]
     """
     policy, greedy = _checked(policy, env, key, greedy)
     return _evaluate(policy, env, key, values.whole("episodes", episodes, 1, MAX_EPISODES), greedy)
 
 
 @usual_rules()
+def rollout(
+    policy: PolicyLike, env: Environment, key: Array, steps: int = 1000, greedy: bool | None = None
+) -> Transition:
+    """Return `steps` consecutive steps, each array [steps, ...], with a reset after each episode.
+
+    `extras` holds the numbers in each step's `info`. `policy` and `greedy` are as for `evaluate`.
+
+    Examples:
+        >>> import jaxrl
+        >>> env = jaxrl.make("Maze", layout="S.G")
+        >>> rollout(lambda obs, key: 1, env, jax.random.key(0), steps=4).obs.tolist()
+        [0, 1, 0, 1]
+    """
+    policy, greedy = _checked(policy, env, key, greedy)
+    return _rollout(policy, env, key, values.whole("steps", steps, 1, NO_TIME_LIMIT), greedy)
+
+
+@usual_rules()
 def play(
-    policy: Policy | Array, env: Environment, key: Array, max_steps: int, greedy: bool | None = None
+    policy: PolicyLike, env: Environment, key: Array, max_steps: int, greedy: bool | None = None
 ) -> tuple[EnvState, Observation, np.ndarray]:
     """Return one episode's states, observations and rewards, as NumPy arrays.
 
@@ -57,13 +107,12 @@ def play(
     policy, greedy = _checked(policy, env, key, greedy)
     reset_key, loop_key = jax.random.split(key)
 
-    def step(episode: rollout.Episodes, time: Array) -> PyTree:
+    def step(episode: Episodes, time: Array) -> PyTree:
         after, outcome = _step(policy, env, episode, jax.random.fold_in(loop_key, time), greedy)
         return after, (after.env_state, outcome._replace(info={}))
 
-    first = rollout.begin(
-        env, jax.random.split(reset_key, 1), policy.blank_memory(1), autoreset=False
-    )
+    keys = jax.random.split(reset_key, 1)
+    first = collection.begin(env, keys, policy.blank_memory(1), autoreset=False)
     times = jnp.arange(min(max_steps, env.max_steps_in_episode))
     states, outcomes = trees.take(trees.to_host(jax.lax.scan(step, first, times)[1]), np.s_[:, 0])
     steps = np.append((outcomes.terminated | outcomes.truncated)[:-1], True).argmax() + 1
@@ -71,7 +120,7 @@ def play(
     return *trees.concatenate([trees.to_host(first[:2]), later]), outcomes.reward[:steps]
 
 
-def fresh_key(seed: ArrayLike, index: PyTree) -> Array:
+def fresh_key(seed: ArrayLike, index: ArrayLike) -> Array:
     """Return a key for episodes that no run's training or evaluation has played."""
     return jax.random.split(jax.random.fold_in(jax.random.key(seed), index), 3)[2]
 
@@ -83,16 +132,21 @@ def _checked(
     values.key(key)
     if isinstance(policy, list | np.ndarray | jax.Array):
         policy = TablePolicy.create(policy, env.spec)
+    if callable(policy) and not isinstance(policy, Policy | type):
+        return FunctionPolicy.create(policy, env.spec), False  # It always gets a key.
     if not isinstance(policy, Policy):
-        raise JaxrlError(f"Expected a Policy such as trained.policy, not {type(policy).__name__}.")
+        raise JaxrlError(
+            f"Expected a Policy such as trained.policy, or a function of an observation and a key, "
+            f"not {type(policy).__name__}."
+        )
     policy.check_single()
     checks.check_fits("The policy", policy.spec, env)
     return policy, values.flag("greedy", policy.greedy_by_default if greedy is None else greedy)
 
 
 def _step(
-    policy: Policy, env: Environment, episodes: rollout.Episodes, key: Array, greedy: bool
-) -> tuple[rollout.Episodes, Outcome]:
+    policy: Policy, env: Environment, episodes: Episodes, key: Array, greedy: bool
+) -> tuple[Episodes, Outcome]:
     action_key, env_key = jax.random.split(key)
     action, memory = policy.step(episodes.memory, episodes.obs, None if greedy else action_key)
     envs = vectorize(env, autoreset=False)
@@ -105,17 +159,42 @@ def _step(
 def _evaluate(policy: Policy, env: Environment, key: Array, count: int, greedy: bool) -> Evaluation:
     reset_key, loop_key = jax.random.split(key)
 
-    def step(carry: tuple[Array, rollout.Episodes, Array]) -> PyTree:
-        time, episodes, running = carry
+    @jax.jit  # So that it is traced once, for the names in `info` and for the loop.
+    def advance(episodes: Episodes, time: Array) -> tuple[Episodes, Array, dict[str, Array]]:
         after, outcome = _step(policy, env, episodes, jax.random.fold_in(loop_key, time), greedy)
-        episodes = trees.select(running, after, episodes)
-        return time + 1, episodes, running & ~outcome.terminated & ~outcome.truncated
+        return after, outcome.terminated | outcome.truncated, collection.info_numbers(outcome)
+
+    def step(carry: PyTree) -> PyTree:
+        time, running, (episodes, sums, _) = carry
+        after, ended, info = advance(episodes, time)
+        added = {name: collection.finite_mean(x) for name, x in info.items()}
+        record = after, jax.tree.map(jnp.add, sums, added), info
+        return time + 1, running & ~ended, trees.select(running, record, carry[2])
 
     reset_keys = jax.random.split(reset_key, count)
-    episodes = rollout.begin(env, reset_keys, policy.blank_memory(count), autoreset=False)
-    start = jnp.int32(0), episodes, jnp.ones(count, bool)
+    episodes = collection.begin(env, reset_keys, policy.blank_memory(count), autoreset=False)
+    zeros = dict.fromkeys(advance.eval_shape(episodes, jnp.int32(0))[2], episodes.returns)
+    record = episodes, {name: Mean(zero, zero) for name, zero in zeros.items()}, zeros
     limit = env.max_steps_in_episode if env.max_steps_in_episode < NO_TIME_LIMIT else ENDLESS_STEPS
-    _, episodes, _ = jax.lax.while_loop(lambda c: c[2].any() & (c[0] < limit), step, start)
+    _, _, (episodes, sums, last) = jax.lax.while_loop(
+        lambda c: c[1].any() & (c[0] < limit), step, (jnp.int32(0), jnp.ones(count, bool), record)
+    )
+    info = {f"info/{name}": mean.total / mean.count for name, mean in sums.items()}
+    info |= {f"final_info/{name}": x for name, x in last.items()}
     # Traced action bounds cannot raise if they differ, so they give NaN.
     fits = checks.check_fits("The policy", policy.spec, env)
-    return Evaluation(jnp.where(fits, episodes.returns, jnp.nan), episodes.lengths)
+    return Evaluation(jnp.where(fits, episodes.returns, jnp.nan), episodes.lengths, info)
+
+
+@functools.partial(jit_recent, static_argnums=(3, 4))
+def _rollout(policy: Policy, env: Environment, key: Array, steps: int, greedy: bool) -> Transition:
+    reset_key, action_key, env_key = jax.random.split(key, 3)
+
+    def act(memory: PyTree, obs: Observation, key: Array) -> tuple[Array, PyTree, None]:
+        return *policy.step(memory, obs, None if greedy else key), None
+
+    first = collection.begin(env, reset_key[None], policy.blank_memory(1), autoreset=True)
+    env_noise = vectorize(env, autoreset=True).noise(env_key, (steps, 1))
+    noise = jax.random.split(action_key, steps), env_noise
+    _, batch, info, _ = collection.collect(act, env, first, noise)
+    return trees.take(batch._replace(extras=info), np.s_[:, 0])

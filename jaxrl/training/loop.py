@@ -15,45 +15,18 @@ from jaxrl.core import trees, values
 from jaxrl.core.environment import Environment
 from jaxrl.core.protocols import Algorithm, Clock, Mean
 from jaxrl.core.spaces import Spec
-from jaxrl.core.tracing import jit_recent, usual_rules
-from jaxrl.core.types import AgentState, Noise, PyTree
+from jaxrl.core.types import AgentState, Noise, Observation, PyTree, Scalar
 from jaxrl.policies import Policy
-from jaxrl.training import checks, rollout
+from jaxrl.training import checks, collection
 from jaxrl.training.schedule import Schedule
 from jaxrl.training.vector_env import vectorize
-
-
-class Trained(struct.PyTreeNode):
-    """One agent after training."""
-
-    policy: Policy
-    metrics: dict[str, Array]  # Each [points]: means since the point before, NaN if there are none.
-    diverged: Array  # Whether a reward, a metric or a weight became NaN or infinite.
-    healthy_iterations: Array  # How many iterations went by before that.
-    schedule: Schedule = struct.field(pytree_node=False)
-
-    @property
-    def steps(self) -> np.ndarray:
-        """The environment steps taken at each point of `metrics`."""
-        return self.schedule.steps_after(self.schedule.point_ends)
-
-    @property
-    def steps_per_agent(self) -> int:
-        return self.schedule.total_steps
-
-    @property
-    def diverged_at(self) -> np.ndarray:
-        """The step that ended the iteration in which the agent diverged, or -1."""
-        healthy = np.asarray(self.healthy_iterations, np.int64)
-        iterations = np.minimum(healthy + 1, self.schedule.iterations)
-        return np.where(self.diverged, iterations * self.schedule.steps_per_iteration, -1)
 
 
 class Agent(NamedTuple):
     """What changes from one iteration to the next."""
 
     state: AgentState
-    episodes: rollout.Episodes
+    episodes: collection.Episodes
     healthy_iterations: Array
 
 
@@ -64,15 +37,17 @@ class LoopState(NamedTuple):
     agent: Agent
     totals: dict[str, Mean]  # Of each metric, at each point.
     rounding: Array  # Kahan compensation for the present point's totals, in a long run.
+    evals: PyTree = None  # The agent's `Evaluations`, which training only passes on.
 
 
 class Loop(struct.PyTreeNode):
-    """Training in three pure stages, so that the runner can stop between blocks."""
+    """Training in pure stages, so that the runner can stop between blocks."""
 
     algo: Algorithm
     env: Environment
     schedule: Schedule = struct.field(pytree_node=False)
     initial_policy: Policy | None = None
+    eval_env: Environment | None = None
     trace_id: str = struct.field(pytree_node=False, default="")  # A new one makes jit trace afresh.
     unprepared: Any = struct.field(pytree_node=False, default=None)  # See `points.loop_at`.
 
@@ -83,6 +58,7 @@ class Loop(struct.PyTreeNode):
         env: Environment,
         total_steps: int,
         initial_policy: Policy | None = None,
+        eval_env: Environment | None = None,
     ) -> Self:
         checks.check_algorithm(algo)
         checks.check_initial_policy(algo, initial_policy)
@@ -90,9 +66,12 @@ class Loop(struct.PyTreeNode):
         total_steps = values.whole("total_steps", total_steps)
         if initial_policy is not None:
             checks.check_fits("initial_policy", initial_policy.spec, env)
+        if eval_env is not None:
+            checks.check_environment(eval_env)
+            checks.check_fits("env", env.spec, eval_env, "eval_env")
         algo = prepared(algo, env, total_steps)
         schedule = Schedule.plan(total_steps, algo.num_envs, algo.num_steps, noise_bytes(algo, env))
-        return cls(algo, env, schedule, initial_policy)
+        return cls(algo, env, schedule, initial_policy, eval_env)
 
     def start(self, key: Array) -> LoopState:
         typed_key = key if trees.is_key(key) else jax.random.wrap_key_data(key)
@@ -103,7 +82,7 @@ class Loop(struct.PyTreeNode):
             state = self.algo.adopt(state, self.initial_policy)  # type: ignore[attr-defined]
         memory = self.algo.first_memory(state) if hasattr(self.algo, "first_memory") else None
         reset_keys = jax.random.split(reset_key, self.algo.num_envs)
-        episodes = rollout.begin(self.env, reset_keys, memory, autoreset=True)
+        episodes = collection.begin(self.env, reset_keys, memory, autoreset=True)
         if self.initial_policy is not None:  # Traced bounds cannot raise, so they give NaN.
             fits = checks.check_fits("initial_policy", self.initial_policy.spec, self.env)
             episodes = episodes._replace(returns=jnp.where(fits, episodes.returns, jnp.nan))
@@ -117,25 +96,23 @@ class Loop(struct.PyTreeNode):
 
     def advance(self, loop_state: LoopState, first: ArrayLike, stop: ArrayLike) -> LoopState:
         """Return `loop_state` after the blocks from `first` up to `stop`, both uint32."""
-        return jax.lax.fori_loop(first, stop, self._block, loop_state)
-
-    def finish(self, loop_state: LoopState) -> Trained:
-        policy, healthy = (
-            self.algo.policy(loop_state.agent.state),
-            loop_state.agent.healthy_iterations,
-        )
-        # Bounds on actions may be infinite; nothing that was learned may be.
-        learned = jax.tree.leaves(policy.replace(spec=None))
-        finite = jnp.array([jnp.isfinite(leaf).all() for leaf in learned]).all()
-        diverged = ~finite | (healthy < np.uint32(self.schedule.iterations))
-        metrics = {name: mean.total / mean.count for name, mean in loop_state.totals.items()}
-        return Trained(policy, metrics, diverged, healthy, self.schedule)
+        after = jax.lax.fori_loop(first, stop, self._block, loop_state._replace(evals=None))
+        return after._replace(evals=loop_state.evals)
 
     def _block(self, block: Array, loop_state: LoopState) -> LoopState:
         length, iterations = self.schedule.block_length, self.schedule.iterations
         key = jax.random.fold_in(loop_state.key, block)
         noise = _draw(self.algo, self.env, key, length)
         first = block * length
+        count: ArrayLike = length
+        if self.schedule.earlier:
+            starts = jnp.asarray(self.schedule.stage_iterations, jnp.uint32)
+            blocks = jnp.asarray(self.schedule.stage_blocks, jnp.uint32)
+            stage = (block >= blocks[1:]).sum()
+            first = starts[stage] + (block - blocks[stage]) * length
+            count = jnp.minimum(starts[stage + 1] - first, length).astype(jnp.int32)
+        elif iterations % length:
+            count = jnp.minimum(np.uint32(iterations) - first, length).astype(jnp.int32)
 
         def iterate(
             i: Array, carry: tuple[Agent, dict[str, Mean]]
@@ -144,9 +121,6 @@ class Loop(struct.PyTreeNode):
             agent, sums = _iterate(self, carry[0], own, first + i.astype(jnp.uint32))
             return agent, jax.tree.map(jnp.add, carry[1], sums)
 
-        count: ArrayLike = length
-        if iterations % length:
-            count = jnp.minimum(np.uint32(iterations) - first, length).astype(jnp.int32)
         zeros = jax.tree.map(lambda _: jnp.float32(0), loop_state.totals)
         agent, sums = jax.lax.fori_loop(np.int32(0), count, iterate, (loop_state.agent, zeros))
         ends, rounding = self.schedule.point_ends.astype(np.uint32), loop_state.rounding
@@ -217,41 +191,18 @@ def _iterate(
     loop: Loop, agent: Agent, noise: Noise, iteration: Array
 ) -> tuple[Agent, dict[str, Mean]]:
     """Return the agent after one rollout and one update, and each metric's sum and count."""
-    clock = Clock(iteration, iteration.astype(jnp.float32) / float(loop.schedule.iterations))
-    episodes, batch, ended = rollout.collect(
-        loop.algo, loop.env, agent.state, agent.episodes, noise[0], clock
-    )
+    budget: Scalar = float(loop.schedule.iterations)
+    for earlier in reversed(loop.schedule.earlier):  # Each stage anneals to its own end.
+        budget = jnp.where(iteration < np.uint32(earlier), float(earlier), budget)
+    clock = Clock(iteration, iteration.astype(jnp.float32) / budget)
+
+    def act(memory: PyTree, obs: Observation, noise: Noise) -> tuple[Array, PyTree, PyTree]:
+        return loop.algo.act(agent.state, memory, obs, noise, clock)
+
+    episodes, batch, info, ended = collection.collect(act, loop.env, agent.episodes, noise[0])
     state, learned = loop.algo.update(agent.state, batch, noise[1], clock)
     means = {n: m if isinstance(m, Mean) else Mean(m, 1) for n, m in {**ended, **learned}.items()}
     sums = jax.tree.map(lambda x: jnp.asarray(x, jnp.float32), means)
     finite = jnp.isfinite(sum(mean.total for mean in sums.values()) + episodes.returns.sum())
     healthy = agent.healthy_iterations + (finite & (agent.healthy_iterations == iteration))
-    return Agent(state, episodes, healthy), sums
-
-
-@jit_recent
-def _train(loop: Loop, key: Array) -> Trained:
-    blocks = np.uint32(loop.schedule.blocks)
-    return loop.finish(loop.advance(loop.start(key), np.uint32(0), blocks))
-
-
-@usual_rules()
-def train(
-    algo: Algorithm,
-    env: Environment,
-    key: Array,
-    total_steps: int,
-    *,
-    initial_policy: Policy | None = None,
-) -> Trained:
-    """Return one agent, trained for `total_steps` steps over all its environments.
-
-    The budget is rounded down to whole iterations. The function is pure: `jit` and `vmap` it over
-    keys, float hyperparameters and float parameters of the environment. With `initial_policy`,
-    learning starts from that policy's weights, with a fresh optimiser and fresh schedules.
-    """
-    values.key(key)
-    loop = Loop.create(algo, env, total_steps, initial_policy)
-    if initial_policy is not None:
-        initial_policy.check_single()
-    return _train(loop, key)
+    return Agent(state, episodes, healthy), sums | collection.info_metrics(info, batch.ended)

@@ -7,8 +7,18 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxrl.core import trees
-from jaxrl.core.environment import NEXT_EPISODE, Environment, Outcome, Wrapper
-from jaxrl.core.types import EnvState, Noise, Observation
+from jaxrl.core.environment import (
+    NEXT_EPISODE,
+    Environment,
+    Outcome,
+    TimeLimit,
+    Wrapper,
+    layers,
+    standard_outcome,
+)
+from jaxrl.core.masks import standard_mask
+from jaxrl.core.spaces import NO_TIME_LIMIT, Masked, cast_parts, split_mask
+from jaxrl.core.types import EnvState, Noise, Observation, PyTree
 
 # A start that is larger than this is computed at the step that may need it, not in advance.
 _MAX_START_BYTES = 256
@@ -36,7 +46,45 @@ def vectorize(env: Environment, *, autoreset: bool) -> VectorEnv:
     """Return copies of an environment: under `vmap`, unless it has a `vectorize` of its own."""
     if hasattr(env, "vectorize"):
         return env.vectorize(autoreset=autoreset)
-    return Vmapped(env, autoreset)
+    if not is_users_own(env):
+        return Vmapped(env, autoreset)
+    if is_users_own(env.unwrapped) and env.max_steps_in_episode < NO_TIME_LIMIT:
+        env = TimeLimit(env, env.max_steps_in_episode)
+    return Vmapped(_Standardized(env), autoreset)
+
+
+def is_users_own(env: Environment) -> bool:
+    """Return whether an environment or any of its wrappers is of a class that is not jaxrl's."""
+    return not all(type(layer).__module__.startswith("jaxrl.") for layer in layers(env))
+
+
+class _Standardized(Wrapper):
+    """Gives a user's plain numbers, such as `False` and `0`, the types that the loop carries."""
+
+    def reset(self, key: Array) -> tuple[EnvState, Observation]:
+        state, obs = self.env.reset(key)
+        # A plain 0 takes the dtype that a step gives it.
+        state, space = jax.tree.map(jnp.asarray, state), self.spec.action_space
+        action = jax.ShapeDtypeStruct(space.shape, space.dtype)
+        later = jax.eval_shape(lambda *x: self.env.step(*x)[0], state, action, key)
+        dtypes = trees.agreed_dtypes(self.name, "state", trees.shapes_of(state), later)
+        return trees.cast(state, dtypes), self._cast(obs)
+
+    def step(self, state: EnvState, action: Array, key: Noise) -> tuple[EnvState, Outcome]:
+        after, outcome = self.env.step(state, action, key)
+        after, outcome = (
+            trees.cast(after, jax.tree.map(lambda x: x.dtype, state)),
+            standard_outcome(outcome),
+        )
+        return after, outcome._replace(obs=self._cast(outcome.obs))
+
+    def noise(self, key: Array, shape: tuple[int, ...]) -> Noise:
+        return self.env.noise(key, shape)
+
+    def _cast(self, obs: Observation) -> Observation:
+        spec, (obs, mask) = self.spec, split_mask(obs)
+        obs = cast_parts(spec.observation_space, obs)
+        return obs if mask is None else Masked(obs, standard_mask(mask, spec.action_space))
 
 
 class Vmapped(NamedTuple):
@@ -86,6 +134,9 @@ class _FixedStart(Wrapper):
 
     def reset(self, key: Array) -> tuple[EnvState, Observation]:
         return self.start
+
+    def __getattr__(self, name: str) -> PyTree:
+        return getattr(self.env, name)  # The wrappers around it may ask for anything.
 
 
 def _starting_at(env: Environment, state: EnvState, obs: Observation) -> Environment:

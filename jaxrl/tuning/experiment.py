@@ -55,8 +55,10 @@ class Experiment:
         hosts = hosts_of(options)
         out, configs = hosts.on_each(lambda: _read(file, options))
         records = hosts.lead(lambda: [_stored(*each) for each in configs.items()])
-        stored = dict(zip(configs, records, strict=True))
+        stored = hosts.on_each(lambda: _by_folder(configs, records))
         configs = _with_one_budget(configs, stored)
+        for folder in configs.keys() - {folder for folder in stored if stored[folder]}:
+            configs[folder].options.pop("extend", None)  # A run that is new to the file starts.
         jobs = hosts.on_each(lambda: {f: _checked(f, configs[f], stored[f]) for f in configs})
         starts = {f: job.config["digests"].get("initial_policy") for f, job in jobs.items()}
         return cls(out, configs, {f: starts[f] for f in jobs if jobs[f].options.overwrite}, hosts)
@@ -84,6 +86,8 @@ class Experiment:
 
 def _read(file: FilePath, options: Keywords) -> tuple[Path, dict[Path, Config]]:
     """Return the experiment's folder, and each run by its own."""
+    for name in options.keys() & {"env", "algorithm"}:
+        raise JaxrlError(f"An experiment's file lists its runs, so it takes no {name} beside that.")
     content = read_config(file)
     in_file = content.pop("out", None) or Path("runs", Path(file).stem)
     out = local_path(str(options.pop("out", None) or in_file))
@@ -126,6 +130,14 @@ def _with_one_budget(
         budget = Default(max(begun or [configs[folder].total_steps for folder in folders]))
         changed |= {folder: configs[folder]._replace(total_steps=budget) for folder in folders}
     return configs | changed
+
+
+def _by_folder(
+    configs: dict[Path, Config], records: list[Record | None]
+) -> dict[Path, Record | None]:
+    if len(configs) != len(records):
+        raise JaxrlError(f"The file has {len(configs)} runs here, and {len(records)} on host 0.")
+    return dict(zip(configs, records, strict=True))
 
 
 def _stored(folder: Path, config: Config) -> Record | None:

@@ -42,6 +42,8 @@ class Rung(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class Tuned:
+    """What `tune` returns: the `best` swept values, their `algo` and `env`, and their `result`."""
+
     best: Point  # The swept values that won.
     algo: Algorithm
     env: Environment
@@ -98,7 +100,7 @@ def tune(
     sweep: SweepLike,
     **options: PyTree,
 ) -> Tuned:
-    """Return the setting of `sweep` with the best final return, and its score on fresh seeds.
+    """Return the setting of `sweep` with the best final score, and its score on fresh seeds.
 
     Each trial is a `run`, which takes `options`, with new seeds and a folder of its own in `out`.
     A short trial fits its schedules to its own budget, so it shows what a setting anneals to.
@@ -130,8 +132,10 @@ def tune(
         steps = max(int(total_steps * rung.share_of_steps), shortest)
         if warm_up and steps < warm_up + iteration:  # It would end before it had learned anything.
             steps = min(2 * (warm_up + iteration), total_steps)
-        chosen = points[: rung.settings]
-        results.append(trial(f"rung-{number}", algo, env, steps, rung.num_seeds, sweep=chosen))
+        more: Keywords = {"sweep": points[: rung.settings], "keep_state": False}
+        if whole.options.eval_every:
+            more["eval_every"] = min(whole.options.eval_every, steps)
+        results.append(trial(f"rung-{number}", algo, env, steps, rung.num_seeds, **more))
         points = [points[place] for place in best_first(results[-1])]
     algo, env = at_point(algo, env, points[0])
     fresh = trial("best", algo, env, total_steps, num_seeds)
@@ -141,6 +145,8 @@ def tune(
 def _checked(algo: Algorithm, env: Environment, total_steps: int, options: Keywords) -> Job:
     """Return the job of the full sweep, or raise if it cannot be tuned."""
     whole = Job.create(algo, env, total_steps, RunOptions(**options))
+    if whole.options.extend:
+        raise JaxrlError("A search cannot be extended. Its winner can, in the folder `best`.")
     if whole.options.tensorboard:
         TensorBoardLogger(whole)
     if len(distinct(whole.sweep.points)) < 2 or "total_steps" in whole.sweep.points[0]:
@@ -172,8 +178,8 @@ def best_first(result: Result) -> np.ndarray:
     curves = result.metrics["episode_return"]
     ended = np.isfinite(curves)
     on_the_way = np.where(ended, curves, 0).sum((1, 2)) / np.maximum(ended.sum((1, 2)), 1)
-    means = np.nan_to_num(result.returns.mean(-1), nan=-np.inf)
-    return np.lexsort((-on_the_way, -means, -stats.iqm(result.returns)))
+    means = np.nan_to_num(result.scores.mean(-1), nan=-np.inf)
+    return np.lexsort((-on_the_way, -means, -stats.iqm(result.scores)))
 
 
 def _is_older_config(file: Path, settings: Keywords) -> bool:

@@ -1,39 +1,15 @@
 """Random search: points for `run(sweep=...)` and `tune`, drawn from ranges."""
 
-import math
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from jaxrl.core import values
 from jaxrl.core.errors import JaxrlError
+from jaxrl.core.ranges import Range
 from jaxrl.runs.sweep import MAX_SWEEP_POINTS, distinct
 from jaxrl.training.points import Point
-
-
-class Range(NamedTuple):
-    """Numbers from `low` to `high`, both included, spread evenly or evenly in their logarithm."""
-
-    low: float
-    high: float
-    log: bool = False
-    whole: bool = False
-
-    def draw(self, name: str, uniform: float) -> float:
-        low, high = (values.scalar(f"Each end of {name}", end, -1e30, 1e30) for end in self[:2])
-        if self.whole:
-            low, high = (values.whole(f"Each end of {name}", end, -1e30) for end in self[:2])
-        if not low < high or (self.log and low <= 0):
-            start = "start above 0 and " if self.log else ""
-            raise JaxrlError(f"The range of {name} must {start}rise. It is {low:g} to {high:g}.")
-        end = high + self.whole
-        value = low * (end / low) ** uniform if self.log else low + (end - low) * uniform
-        if self.whole:
-            return min(math.floor(value), high)
-        # Four digits are plenty, and can be typed again.
-        scale = min(value, high - low) if self.log else high - low
-        return min(max(round(value, 3 - math.floor(math.log10(scale))), low), high)
 
 
 def random_search(

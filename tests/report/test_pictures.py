@@ -6,7 +6,8 @@ import pytest
 from PIL import Image
 
 import jaxrl
-from jaxrl.report import charts, tidy
+from jaxrl.report import tidy
+from jaxrl.report.curves import curve
 from jaxrl.report.series import Series
 from tests.helpers import small
 
@@ -23,13 +24,13 @@ def series(curves, diverged_at, **changes):
 
 def test_a_curve_waits_for_every_agent_and_then_keeps_each_ones_last_value():
     waiting = series([[1, 2, NAN], [NAN, 4, 6]], [-1, -1])
-    np.testing.assert_array_equal(charts.curve(waiting, "episode_return").value, [NAN, 3, 4])
+    np.testing.assert_array_equal(curve(waiting, "episode_return")[1].value, [NAN, 3, 4])
 
 
 def test_a_diverged_agent_drags_the_return_down_and_leaves_the_diagnostics():
     sick = series([[9, 9], [1, 1], [2, 2], [3, 3]], [20, -1, -1, -1])
-    assert charts.curve(sick, "episode_return").value.tolist() == [2.5, 1.5]
-    assert charts.curve(sick, "loss").value.tolist() == [2, 2]
+    assert curve(sick, "episode_return")[1].value.tolist() == [2.5, 1.5]
+    assert curve(sick, "loss")[1].value.tolist() == [2, 2]
 
 
 def test_plot_draws_the_iqm_and_shows_in_a_notebook():

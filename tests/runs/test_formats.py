@@ -59,6 +59,27 @@ def test_every_kind_of_run_opens_and_resumes(stored, name, monkeypatch):
             )
 
 
+@pytest.mark.parametrize("name", ["dqn-prioritized", "ppo-evaluated"])
+def test_a_stored_run_is_extended(stored, name, tmp_path, monkeypatch):
+    now = identity.versions("") | {"jaxrl": "later"}
+    monkeypatch.setattr(identity, "versions", lambda _: now)
+    shorter = jaxrl.load(shutil.copytree(stored / f"4/{name}/finished", tmp_path / "run"))
+    longer = CASES[name]._replace(steps=960).run(tmp_path / "run", extend=True)
+    assert longer.steps_per_agent == 960 and not longer.diverged.any()
+    np.testing.assert_array_equal(longer.eval_returns[..., :40], shorter.eval_returns)
+
+
+def test_a_run_from_the_first_release_gains_seeds(stored, tmp_path):
+    case = CASES["sarsa-masked"]
+    shorter = jaxrl.load(shutil.copytree(stored / "1/sarsa-masked/finished", tmp_path / "run"))
+    with pytest.raises(jaxrl.JaxrlError, match="can gain seeds but not steps"):
+        case._replace(steps=40_000).run(tmp_path / "run", extend=True)
+    case = case._replace(options={"num_seeds": 3})
+    more = case.run(tmp_path / "run", extend=True)
+    np.testing.assert_array_equal(more.policies.q_values[:2], shorter.policies.q_values)
+    np.testing.assert_array_equal(more.returns[2], case.run(None).returns[2])
+
+
 def test_the_earliest_files_open_too(tmp_path, monkeypatch):
     result = jaxrl.load(FIXTURES / "format-1/run")
     assert result.returns.tolist() == [[-3, -3], [-3, -3]] and result.steps_per_agent == 4000

@@ -7,6 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import jaxrl
+from jaxrl.training.agent import Scoring, finish
 from jaxrl.training.loop import Loop
 from jaxrl.training.schedule import Schedule
 from tests import toys
@@ -95,7 +96,7 @@ def test_points_are_few_and_cover_the_budget(iterations, num_steps, noise_bytes)
 def test_the_clock_does_not_wrap_past_two_to_the_31():
     loop = Loop.create(Guesser(), jaxrl.make(toys.Bandit()), 6_000_000_000)
     last = np.uint32(loop.schedule.blocks - 1)
-    trained = loop.finish(loop.advance(loop.start(KEY), last, last + 1))
+    trained = finish(loop, loop.advance(loop.start(KEY), last, last + 1), Scoring(1, None))
     assert trained.steps[-1] == 6_000_000_000
     assert trained.metrics["progress"][-1] == pytest.approx(1)
 

@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import jaxrl
-from jaxrl.envs.wrappers import TimeLimit
+from jaxrl.wrappers import TimeLimit
 from tests import toys
 from tests.envs import wrappers
 from tests.helpers import played, small, watch

@@ -65,7 +65,7 @@ class ActorCritic(shared.DeepSettings):
         used=when(signal=("gae", *_WITH_Q)),
     )
     value_coef: float = setting(0.5, "Weight of the critic's loss.")
-    entropy_coef: float = setting(0.001, "Weight of the entropy bonus.")
+    entropy_coef: float = setting(0.001, "Weight of the entropy bonus.", schedule=True)
 
     def init(self, key: Array, spec: Spec) -> ActorCriticState:
         policy_key, q_key = jax.random.split(key)
@@ -109,7 +109,8 @@ class ActorCritic(shared.DeepSettings):
         targets = values + advantages
         samples = flatten_batch(Sample(rollout.obs, rollout.extras, advantages, targets))
 
-        grads, metrics = shared.gradient(self.loss, policy, samples)
+        loss = shared.scheduled(self, state.opt_state).loss
+        grads, metrics = shared.gradient(loss, policy, samples)
         policy, opt_state = shared.gradient_step(
             shared.make_optimizer(self, clock), policy, state.opt_state, grads
         )

@@ -53,19 +53,24 @@ class PPO(shared.DeepSettings):
     num_epochs: int = setting(4, "Passes over each rollout.", 1, 10_000)
     num_minibatches: int = setting(4, "Minibatches in a pass.", 1, check=shared.check_minibatches)
     gae_lambda: float = setting(0.95, "GAE's λ: 0 is one-step TD, 1 is Monte Carlo.", 0, 1)
-    clip_eps: float = setting(0.2, "Probability ratios are clipped to 1 ± this.")
+    clip_eps: float = setting(0.2, "Probability ratios are clipped to 1 ± this.", schedule=True)
     value_coef: float = setting(0.5, "Weight of the critic's loss.")
-    entropy_coef: float = setting(0.01, "Weight of the entropy bonus.")
+    entropy_coef: float = setting(0.01, "Weight of the entropy bonus.", schedule=True)
     objective: Literal["clip", "kl-penalty"] = setting("clip", "What limits the policy's change.")
     kl_coef: float = setting(1.0, "The KL penalty's weight β, or its first value.", used=_PENALTY)
     adaptive_kl: bool = setting(True, "Halve or double β to reach kl_target.", used=_PENALTY)
     kl_target: float = setting(
         0.01, "The KL divergence to aim for.", used=when(objective="kl-penalty", adaptive_kl=True)
     )
+    value_clip: float | None = setting(None, "Clip the change in each value to ± this.")
+    max_kl: float | None = setting(None, "End an update's epochs once approx_kl is above this.")
+    shared_torso: bool = setting(False, "Put the actor and the critic on one torso.")
     recurrent: bool = setting(False, "Add a GRU, as wide as the last hidden layer.")
 
     def init(self, key: Array, spec: Spec) -> PPOState:
-        policy = shared.init_actor_critic(self, key, spec, recurrent=self.recurrent)
+        policy = shared.init_actor_critic(
+            self, key, spec, recurrent=self.recurrent, shared_torso=self.shared_torso
+        )
         opt_state, stats = shared.init_optimizer(self, policy), shared.init_reward_stats(self)
         return PPOState(policy, opt_state, stats, jnp.float32(self.kl_coef))
 
@@ -105,13 +110,14 @@ class PPO(shared.DeepSettings):
 
         def learn(state: PPOState, minibatch: Sample) -> tuple[PPOState, Metrics]:
             policy, opt_state = state.policy, state.opt_state
-            grads, metrics = shared.gradient(self.loss, policy, minibatch, kl_coef=state.kl_coef)
+            loss = shared.scheduled(self, opt_state).loss  # Any schedule gives its present value.
+            grads, metrics = shared.gradient(loss, policy, minibatch, kl_coef=state.kl_coef)
             policy, opt_state = shared.gradient_step(optimizer, policy, opt_state, grads)
             policy = shared.clip_std(policy)  # A Gaussian stays no wider than the action's range.
             return state.replace(policy=policy, opt_state=opt_state), metrics
 
         state = state.replace(policy=policy, reward_stats=reward_stats)
-        state, metrics = shared.run_epochs(self, learn, state, samples, key)
+        state, metrics = shared.run_epochs(self, learn, state, samples, key, max_kl=self.max_kl)
         metrics["explained_variance"] = ops.explained_variance(values, targets)
 
         # 4. With a KL penalty, double or halve β if the KL is off its target by a factor of 1.5.
@@ -139,7 +145,10 @@ class PPO(shared.DeepSettings):
         else:  # −mean(ρA − β KL(π_old ‖ π))
             kl = samples.old.kl(distribution)
             policy_loss = ops.kl_penalty_loss(ratios, advantages, kl, kl_coef=kl_coef)
-        value_loss = ops.value_loss(policy.scaled_value(samples.obs), samples.target)  # ½ MSE
+        values, old_values = policy.scaled_value(samples.obs), samples.target - samples.advantage
+        value_loss = ops.clipped_value_loss(
+            values, old_values, samples.target, clip=self.value_clip
+        )
         entropy = distribution.entropy().mean()
         loss = policy_loss + self.value_coef * value_loss - self.entropy_coef * entropy
         return loss, {

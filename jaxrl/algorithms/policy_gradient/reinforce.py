@@ -45,7 +45,7 @@ class REINFORCE(shared.DeepSettings):
     num_envs: int = 4
     num_steps: int = 256
     learning_rate: float = 3e-3
-    entropy_coef: float = setting(0.0, "Weight of the entropy bonus.")
+    entropy_coef: float = setting(0.0, "Weight of the entropy bonus.", schedule=True)
     baseline: bool = setting(True, "Subtract a learned state value from each return.")
 
     def init(self, key: Array, spec: Spec) -> ReinforceState:
@@ -76,7 +76,8 @@ class REINFORCE(shared.DeepSettings):
         next_values = self.baselines(policy, steps.next_obs, like=rewards)
         returns = ops.discounted_returns(rewards, next_values, *ends, gamma=self.gamma)
 
-        grads, metrics = shared.gradient(self.loss, policy, Sample(steps, returns, complete))
+        loss = shared.scheduled(self, state.opt_state).loss
+        grads, metrics = shared.gradient(loss, policy, Sample(steps, returns, complete))
         stepped, opt_state = shared.gradient_step(
             shared.make_optimizer(self, clock), policy, state.opt_state, grads
         )

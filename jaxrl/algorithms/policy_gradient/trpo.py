@@ -53,7 +53,7 @@ class TRPO(shared.DeepSettings):
     num_epochs: int = setting(4, "The critic's passes over each rollout.", 1, 10_000)
     num_minibatches: int = setting(4, "Minibatches in a pass.", 1, check=shared.check_minibatches)
     gae_lambda: float = setting(0.95, "GAE's λ: 0 is one-step TD, 1 is Monte Carlo.", 0, 1)
-    entropy_coef: float = setting(0.0, "Weight of the entropy bonus.")
+    entropy_coef: float = setting(0.0, "Weight of the entropy bonus.", schedule=True)
     max_kl: float = setting(0.01, "The most that one step may change the policy.")
     cg_iterations: int = setting(10, "Conjugate-gradient steps towards F⁻¹g.", 1, 10_000)
     cg_damping: float = setting(0.1, "Added to the diagonal of the Fisher matrix F.")
@@ -100,7 +100,9 @@ class TRPO(shared.DeepSettings):
         samples = flatten_batch(samples)
 
         # 2. Move the actor once, on the whole rollout.
-        policy, metrics = self.natural_gradient_step(policy, samples)
+        policy, metrics = shared.scheduled(self, clock.iteration).natural_gradient_step(
+            policy, samples
+        )
 
         # 3. Fit the critic, in minibatches.
         optimizer = shared.make_optimizer(self, clock)

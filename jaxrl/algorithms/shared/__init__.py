@@ -35,6 +35,7 @@ from jaxrl.algorithms.shared.optimizers import (
     gradient_step,
     init_optimizer,
     make_optimizer,
+    scheduled,
 )
 from jaxrl.algorithms.shared.replay import (
     add_rollout,
@@ -82,6 +83,7 @@ __all__ = [
     "run_updates",
     "sample_batch",
     "sample_or_uniform",
+    "scheduled",
     "update_observation_stats",
     "update_reward_scale",
     "warm_start",

@@ -15,7 +15,7 @@ from jaxrl import ops
 from jaxrl.core import trees
 from jaxrl.core.errors import JaxrlError
 from jaxrl.core.protocols import Transition
-from jaxrl.core.types import Observation, PyTree
+from jaxrl.core.types import Observation, PyTree, Scalar
 from jaxrl.policies import RecurrentInput
 
 Carry = TypeVar("Carry")
@@ -41,11 +41,14 @@ def run_epochs(
     carry: Carry,
     samples: PyTree,
     key: Array,
+    *,
+    max_kl: Scalar | None = None,
 ) -> tuple[Carry, PyTree]:
     """Scan `learn(carry, minibatch)` over shuffled minibatches, and average its metrics.
 
     `samples` is a named tuple of [num_steps × num_envs, ...] arrays, one of which is `obs`. Each of
-    `num_epochs` epochs uses every sample once, in `num_minibatches` steps.
+    `num_epochs` epochs uses every sample once, in `num_minibatches` steps. With `max_kl`, the first
+    step whose `approx_kl` metric is above that is dropped, and so are all that follow.
     """
     recurrent = isinstance(samples.obs, RecurrentInput)
 
@@ -58,8 +61,26 @@ def run_epochs(
     indices = ops.minibatch_indices(
         key, size, num_minibatches=algo.num_minibatches, num_epochs=algo.num_epochs
     )
-    carry, metrics = jax.lax.scan(step, carry, indices)
-    return carry, jax.tree.map(jnp.mean, metrics)
+    if max_kl is None:
+        carry, metrics = jax.lax.scan(step, carry, indices)
+        return carry, jax.tree.map(jnp.mean, metrics)
+    return _until_kl(jax.jit(step), carry, indices, max_kl)
+
+
+def _until_kl(step: PyTree, carry: Carry, indices: Array, max_kl: Scalar) -> tuple[Carry, PyTree]:
+    def attempt(loop: PyTree) -> PyTree:
+        before, totals, taken, _ = loop
+        after, metrics = step(before, indices[taken])
+        # The first step is always taken: its policy is the one that collected the rollout.
+        is_within = (taken == 0) | (metrics["approx_kl"] <= max_kl)
+        totals_after = jax.tree.map(lambda total, x: total + x.mean(), totals, metrics)
+        return *trees.select(is_within, (after, totals_after, taken + 1), loop[:3]), is_within
+
+    zeros = jax.tree.map(lambda _: jnp.float32(0), step.eval_shape(carry, indices[0])[1])
+    carry, totals, taken, _ = jax.lax.while_loop(
+        lambda loop: loop[3] & (loop[2] < len(indices)), attempt, (carry, zeros, jnp.int32(0), True)
+    )
+    return carry, {**jax.tree.map(lambda total: total / taken, totals), "gradient_steps": taken}
 
 
 def policy_inputs(batch: Transition) -> tuple[Observation, Observation]:

@@ -7,10 +7,11 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxrl.algorithms.shared.settings import DeepSettings
+from jaxrl.core import values
 from jaxrl.core.errors import JaxrlError
 from jaxrl.core.spaces import Box, Discrete, Spec, map_parts, split_mask
 from jaxrl.core.types import Keywords, Observation, Params, Scalar
-from jaxrl.networks import Network, images
+from jaxrl.networks import Network, SharedNetwork, images
 from jaxrl.ops import Moments
 from jaxrl.policies import ActorPolicy, QPolicy, RecurrentPolicy, TwinCriticPolicy
 
@@ -43,20 +44,29 @@ def make_network(
 
 
 def init_actor_critic(
-    algo: DeepSettings, key: Array, spec: Spec, *, with_critic: bool = True, recurrent: bool = False
+    algo: DeepSettings,
+    key: Array,
+    spec: Spec,
+    *,
+    with_critic: bool = True,
+    recurrent: bool = False,
+    shared_torso: bool = False,
 ) -> ActorPolicy:
-    """Return a softmax or Gaussian actor beside a separate V(s).
+    """Return a softmax or Gaussian actor beside V(s).
 
-    `params` has `actor`, `critic` and, for continuous actions, `log_std`.
+    `params` has `actor`, `critic` and, for continuous actions, `log_std`. With `shared_torso`, the
+    critic is a further head of the actor's network.
     """
     actor_key, critic_key = jax.random.split(key)
     space, obs = spec.sample_space(), example_input(spec)
     outputs = math.prod(space.shape if isinstance(space, Box) else space.mask_shape)
     actor = make_network(algo, spec, outputs, output_gain=SMALL_GAIN)
     critic = make_network(algo, spec, 1) if with_critic else None
+    if shared_torso:
+        actor = critic = SharedNetwork(**values.own_fields(actor))
     hidden = (jnp.zeros(algo.hidden_sizes[-1], "float32"), jnp.bool_(True)) if recurrent else None
     params: Params = {"actor": actor.init_params(actor_key, obs, hidden=hidden)}
-    if critic is not None:
+    if critic is not None and not shared_torso:
         params["critic"] = critic.init_params(critic_key, obs, hidden=hidden)
     if isinstance(space, Box):
         params["log_std"] = jnp.zeros(outputs, jnp.float32)

@@ -1,9 +1,11 @@
 """Gradients, and the optimiser that applies them."""
 
+import copy
 from collections.abc import Callable, Iterable
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import jax
+import jax.numpy as jnp
 import optax
 from jax import Array
 
@@ -11,17 +13,46 @@ from jaxrl import ops
 from jaxrl.algorithms.shared import user_optimizers
 from jaxrl.algorithms.shared.settings import DeepSettings
 from jaxrl.core.protocols import Clock
+from jaxrl.core.settings import Scheduled
 from jaxrl.core.types import Params, PyTree, Scalar
 from jaxrl.policies import NeuralPolicy
 
 P = TypeVar("P", bound=NeuralPolicy)
 Aux = TypeVar("Aux")
+A = TypeVar("A", bound=DeepSettings)
+
+
+class Counted(NamedTuple):
+    """An optimiser's state with its number of steps. It is used only if there are schedules."""
+
+    steps: Array
+    inner: optax.OptState
 
 
 def make_optimizer(algo: DeepSettings, clock: Clock) -> optax.GradientTransformation:
     """Return gradient clipping followed by Adam, or by `algo.optimizer`, at the present rate."""
     annealing = 1 - clock.progress if algo.anneal_learning_rate else 1
-    return _with_clipping(algo, algo.learning_rate * annealing)
+    if not _schedules(algo):
+        return _with_clipping(algo, algo.learning_rate * annealing)
+
+    def update(grads: Params, state: Counted, params: Params) -> tuple[PyTree, Counted]:
+        rate: PyTree = algo.learning_rate
+        rate = rate(state.steps) if callable(rate) else rate * annealing
+        updates, inner = _with_clipping(algo, rate).update(grads, state.inner, params)
+        return updates, Counted(optax.safe_increment(state.steps), inner)  # type: ignore[arg-type]
+
+    return optax.GradientTransformation(optax.init_empty_state, update)  # type: ignore[arg-type]
+
+
+def scheduled(algo: A, progress: PyTree) -> A:
+    """Return the algorithm with each schedule at its present value, given the optimiser's state or
+    a count of steps.
+    """
+    if not (schedules := _schedules(algo)):
+        return algo
+    count, now = progress.steps if isinstance(progress, Counted) else progress, copy.copy(algo)
+    vars(now).update({name: schedule(count) for name, schedule in schedules.items()})
+    return now
 
 
 def init_optimizer(
@@ -30,8 +61,10 @@ def init_optimizer(
     """Return the optimiser's first state, for all of `policy.params` or `only` some entries."""
     params = _entries(policy.params, only)
     if algo.optimizer is not None:
-        user_optimizers.check_steps(algo.optimizer, params, algo.anneal_learning_rate)
-    return _with_clipping(algo, algo.learning_rate).init(params)
+        varies = algo.anneal_learning_rate or callable(algo.learning_rate)
+        user_optimizers.check_steps(algo.optimizer, params, varies)
+    state = _with_clipping(algo, scheduled(algo, jnp.int32(0)).learning_rate).init(params)
+    return Counted(jnp.int32(0), state) if _schedules(algo) else state
 
 
 def gradient(
@@ -70,6 +103,10 @@ def _with_clipping(algo: DeepSettings, rate: Scalar) -> optax.GradientTransforma
     if algo.optimizer is None:
         return optax.chain(clip, optax.scale_by_adam(eps=1e-5), optax.scale(-rate))
     return optax.chain(clip, user_optimizers.at_rate(algo.optimizer, rate))
+
+
+def _schedules(algo: DeepSettings) -> dict[str, Scheduled]:
+    return {name: value for name, value in vars(algo).items() if isinstance(value, Scheduled)}
 
 
 def _entries(params: Params, names: Iterable[str] | None) -> Params:

@@ -21,14 +21,18 @@ def _unless_prebuilt(algo: "DeepSettings") -> str | None:
     return None
 
 
+def _unless_own_rate(algo: "DeepSettings") -> str | None:
+    return "beside a schedule" if callable(algo.learning_rate) else _unless_prebuilt(algo)
+
+
 def _check_optimizer(algo: "DeepSettings") -> None:
     if algo.optimizer is not None:
         user_optimizers.check_usable(algo.optimizer)
-    if reason := _unless_prebuilt(algo):
-        if "learning_rate" in algo.chosen:
-            raise JaxrlError(f"learning_rate has no effect {reason}.")
-        if "anneal_learning_rate" in algo.chosen and algo.anneal_learning_rate:
-            raise JaxrlError(f"anneal_learning_rate has no effect {reason}.")
+    if (reason := _unless_prebuilt(algo)) and "learning_rate" in algo.chosen:
+        raise JaxrlError(f"learning_rate has no effect {reason}.")
+    asked_to_anneal = "anneal_learning_rate" in algo.chosen and algo.anneal_learning_rate
+    if (reason := _unless_own_rate(algo)) and asked_to_anneal:
+        raise JaxrlError(f"anneal_learning_rate has no effect {reason}.")
 
 
 def _check_buffer(algo: "ReplaySettings") -> None:
@@ -45,9 +49,9 @@ class DeepSettings(Settings):
     num_envs: int = setting(1, "Environments that each agent steps side by side.", 1, 1 << 20)
     num_steps: int = setting(1, "Steps of each environment between updates.", 1, 1 << 20)
     gamma: float = setting(0.99, "Discount factor.", 0, 1)
-    learning_rate: float = setting(1e-3, "Learning rate.", used=_unless_prebuilt)
+    learning_rate: float = setting(1e-3, "Learning rate.", used=_unless_prebuilt, schedule=True)
     anneal_learning_rate: bool = setting(
-        True, "Lower the learning rate linearly to 0.", used=_unless_prebuilt
+        True, "Lower the learning rate linearly to 0.", used=_unless_own_rate
     )
     hidden_sizes: tuple[int, ...] = setting((64, 64), "Width of each hidden layer.", 1, 1 << 16)
     activation: Activation = setting("tanh", "Nonlinearity of the hidden layers.")

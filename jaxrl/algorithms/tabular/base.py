@@ -22,7 +22,7 @@ class TabularSettings(Settings):
     num_envs: int = setting(1, "Environments that each agent steps side by side.", 1, 4096)
     num_steps: int = setting(1, "Steps of each environment between updates.", 1, 1 << 20)
     gamma: float = setting(0.99, "Discount factor.", 0, 1)
-    learning_rate: float = setting(0.1, "The learning rate α.", 0, 1)
+    learning_rate: float = setting(0.1, "The learning rate α.", 0, 1, schedule=True)
     anneal_learning_rate: bool = setting(False, "Lower the learning rate linearly to 0.")
     initial_value: float = setting(0.0, "The first value of every cell.", -1e9, 1e9)
 
@@ -34,7 +34,9 @@ class PredictionSettings(TabularSettings):
 
 
 def current_rate(algo: TabularSettings, clock: Clock) -> Scalar:
-    """Return the learning rate α at this point in training."""
+    """Return the learning rate α at this point in training. A schedule counts updates."""
+    if callable(algo.learning_rate):
+        return algo.learning_rate(clock.iteration)
     return algo.learning_rate * (1 - clock.progress if algo.anneal_learning_rate else 1)
 
 

@@ -1,5 +1,6 @@
 """Jumanji's environments."""
 
+import copy
 import functools
 from typing import Any
 
@@ -54,6 +55,26 @@ class Jumanji(SuiteEnv):
         terminated = timestep.last() & (timestep.discount == 0).all()
         obs, truncated = _as_numbers(timestep.observation), timestep.last() & ~terminated
         return state, Outcome(obs, timestep.reward.sum(), terminated, truncated, timestep.extras)
+
+    def render(self, state: EnvState) -> np.ndarray | None:
+        """Jumanji's viewers draw in a window, so a copy is made that returns the pixels."""
+        env, viewer_class = copy.copy(self.native.env), self.library().viewer.MatplotlibViewer
+        for name, part in list(vars(env).items()):
+            if isinstance(part, viewer_class):
+                vars(env)[name] = viewer = copy.copy(part)
+                frames: list[np.ndarray] = []
+                viewer._display = lambda fig, v=viewer, to=frames: to.append(
+                    v._display_rgb_array(fig)
+                )
+                viewer.figure_size = 5, 5
+                env.render(jax.tree.map(jnp.asarray, state))
+                viewer.close()
+                return frames[0]
+        return None
+
+    @property
+    def render_fps(self) -> float:
+        return 5
 
 
 @functools.lru_cache(256)

@@ -1,16 +1,21 @@
 """Navix's environments."""
 
+import functools
 import sys
+from collections.abc import Callable
 from types import ModuleType
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
+from jaxrl.core import trees
 from jaxrl.core.environment import Outcome
 from jaxrl.core.errors import JaxrlError, match
 from jaxrl.core.spaces import Discrete
 from jaxrl.core.types import EnvState, Keywords, Observation
+from jaxrl.envs import drawing
 from jaxrl.envs.adapters.suite import Native, SuiteEnv
 from jaxrl.envs.task import LIMIT
 
@@ -79,6 +84,16 @@ class Navix(SuiteEnv):
         ends = after.is_termination(), after.is_truncation()
         return state, Outcome(obs, after.reward, *ends, after.info)
 
+    def render(self, state: EnvState) -> np.ndarray:
+        timestep = state[0] if self.params.get(_MISSION) else state
+        like = jax.eval_shape(self.native.env.reset, jax.random.key(0)).state.replace(cache=None)
+        world = trees.with_keys(timestep.state.replace(cache=None), like)
+        return drawing.pixels(np.asarray(_drawer(self.native)(world)))
+
+    @property
+    def render_fps(self) -> float:
+        return 5
+
     def _mission(self, state: EnvState) -> Array:
         """Return the kind and the colour of each object that the mission names, one-hot."""
         symbols, words = self.library().observations.symbolic(state), []
@@ -95,3 +110,10 @@ class Navix(SuiteEnv):
         # Sprites are most of a state's bytes. Symbols come as bytes too, but are not pixels.
         timestep = timestep.replace(state=timestep.state.replace(cache=None))
         return timestep, timestep.observation.astype(jnp.float32)
+
+
+@functools.lru_cache(4)
+def _drawer(native: Native) -> Callable[[EnvState], Array]:
+    """Return a function from a state without its sprites to an image of the whole grid."""
+    sprites = native.env.reset(jax.random.key(0)).state.cache
+    return jax.jit(lambda state: Navix.library().observations.rgb(state.replace(cache=sprites)))

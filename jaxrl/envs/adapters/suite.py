@@ -15,12 +15,12 @@ from flax import struct
 from jax import Array
 
 from jaxrl.core import values
-from jaxrl.core.environment import Outcome
-from jaxrl.core.errors import missing_extra
+from jaxrl.core.environment import Outcome, standard_outcome
+from jaxrl.core.errors import explained, missing_extra
 from jaxrl.core.spaces import Box, Space, Spec
 from jaxrl.core.types import EnvState, Keywords, Observation, PyTree
 from jaxrl.envs.adapters import options as constructor
-from jaxrl.envs.adapters.layout import Layout, explained, numeric_info, with_bounds
+from jaxrl.envs.adapters.layout import Layout, with_bounds
 from jaxrl.envs.task import FINITE, LIMIT, MAX_TIME_LIMIT, Dynamics, Task
 
 
@@ -101,9 +101,7 @@ class SuiteEnv(Dynamics):
     def step(self, state: EnvState, action: Array, key: Array) -> tuple[EnvState, Outcome]:
         state, outcome = self.native_step(state, action)
         state, obs = _layout(self).cast(state, outcome.obs)
-        reward = jnp.asarray(outcome.reward, jnp.float32).reshape(())
-        terminated, truncated = (jnp.asarray(end, bool).reshape(()) for end in outcome[2:4])
-        return state, Outcome(obs, reward, terminated, truncated, numeric_info(outcome.info))
+        return state, standard_outcome(outcome._replace(obs=obs))
 
     @property
     def params(self) -> Keywords:

@@ -14,6 +14,7 @@ from jaxrl.core.errors import JaxrlError
 from jaxrl.core.grid import MOVES
 from jaxrl.core.spaces import Box, Discrete, Spec
 from jaxrl.core.types import Keywords, PyTree
+from jaxrl.envs import drawing
 from jaxrl.envs.task import MAX_TIME_LIMIT, Dynamics
 
 MAX_SIZE = 31  # Generating takes time in proportion to the size's fourth power.
@@ -83,6 +84,15 @@ class RandomMaze(Dynamics):
         arrived = (agent == state.goal).all()
         reward = arrived.astype(jnp.float32)
         return state, Outcome(self._observe(state), reward, arrived, jnp.bool_(False))
+
+    def render(self, state: MazeState) -> np.ndarray:
+        cells = np.pad(np.where(state.walls, "#", "."), 1, constant_values="#")
+        cells[*np.add(state.goal, 1)] = "G"
+        return drawing.board(cells, [(np.add(state.agent, 1), drawing.BODY)])
+
+    @property
+    def render_fps(self) -> float:
+        return 5
 
     def _observe(self, state: MazeState) -> Array:
         rows, columns = np.indices(state.walls.shape)

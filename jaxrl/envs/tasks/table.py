@@ -2,14 +2,16 @@
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from flax import struct
 from jax import Array
 
 from jaxrl.core.environment import Outcome
-from jaxrl.core.grid import Grid
+from jaxrl.core.grid import Grid, characters
 from jaxrl.core.mdp import MDP
 from jaxrl.core.spaces import Discrete, Spec
 from jaxrl.core.types import Keywords
+from jaxrl.envs import drawing
 from jaxrl.envs.task import MAX_TIME_LIMIT, Dynamics
 from jaxrl.ops import lookup, sample_index
 
@@ -21,6 +23,7 @@ class TableEnv(Dynamics):
     id: str | None = struct.field(pytree_node=False, default=None)
     grid: Grid | None = struct.field(pytree_node=False, default=None)  # How to draw the states.
     best_return: float | None = struct.field(pytree_node=False, default=None)  # At −1 a step.
+    wind: tuple[int, ...] = struct.field(pytree_node=False, default=())  # Drawn in each column.
 
     @property
     def name(self) -> str:
@@ -45,6 +48,16 @@ class TableEnv(Dynamics):
             lookup(t, *entry) for t in (mdp.next_states, mdp.rewards, mdp.terminated)
         )
         return cell, Outcome(cell, reward, terminated, jnp.bool_(False))
+
+    def render(self, state: Array) -> np.ndarray | None:
+        if self.grid is None:
+            return None
+        cells = characters(self.grid)
+        return drawing.board(cells, [(np.argwhere(cells != "#")[state], drawing.BODY)], self.wind)
+
+    @property
+    def render_fps(self) -> float:
+        return 5
 
     @property
     def recipe(self) -> Keywords | None:

@@ -50,7 +50,7 @@ def windy_gridworld() -> TableEnv:
             ahead = moves[ahead, NORTH]
         return ahead, -1
 
-    return _grid_task("WindyGridworld", grid, rule, best_return=-15)
+    return _grid_task("WindyGridworld", grid, rule, best_return=-15).replace(wind=WIND)
 
 
 def cliff_walking() -> TableEnv:

@@ -1,6 +1,7 @@
 """A stored run's settings, as a config file or a command takes them."""
 
 import shlex
+from collections.abc import Sequence
 from typing import Any
 
 from jaxrl.algorithms import ALGORITHMS
@@ -9,7 +10,7 @@ from jaxrl.core.values import show
 from jaxrl.envs import make
 from jaxrl.envs.adapters.gymnax.env import FINITE_HORIZON
 from jaxrl.runs.analysis.agents import stored_params
-from jaxrl.runs.identity import plain
+from jaxrl.runs.identity import plain, scored_task
 
 CODE = "network", "optimizer"
 _PLACEHOLDER = "MODULE:NAME"
@@ -27,9 +28,21 @@ def settings_of(config: Keywords) -> Keywords:
         **{name: config[name] for name in _RUN},
         **{name: value for name, value in config["hyperparameters"].items() if value is not None},
     }
-    settings |= {name: _PLACEHOLDER for name in CODE if name in settings}
-    params = changed_params(config)
-    return settings | ({"env_params": params} if params else {})
+    settings |= {
+        name: _PLACEHOLDER for name, value in settings.items() if str(value).startswith("<")
+    }
+    settings |= {
+        name: config[name] for name in ("eval_every", "stop_at") if config[name] is not None
+    }
+    if params := changed_params(config):
+        settings["env_params"] = params
+    if config["eval_env"]:
+        settings["eval_env"] = (
+            config["eval_env"] if config["eval_env_is_built_in"] else _PLACEHOLDER
+        )
+        if params := changed_params(scored_task(config)):
+            settings["eval_env_params"] = params
+    return settings
 
 
 def changed_params(config: Keywords) -> Keywords:
@@ -46,22 +59,38 @@ def changed_params(config: Keywords) -> Keywords:
     return built | {n: v for n, v in params.items() if n in defaults and v != defaults[n]}
 
 
-def command_of(config: Keywords) -> tuple[str, str]:
+def command_of(config: Keywords, extended_from: Sequence[Keywords] = ()) -> tuple[str, str]:
     """Return the command that repeats a run, and a note on what it cannot hold."""
     settings, spec = settings_of(config), config["sweep"]
     swept = {*(spec if isinstance(spec, dict) else spec[0])}
     flags = [["jaxrl", "sweep" if spec else "train", settings.pop("algorithm")]]
     params = {n: v for n, v in settings.pop("env_params", {}).items() if f"env.{n}" not in swept}
+    scoring = [
+        ["--eval-env-param", f"{n}={show(v)}"]
+        for n, v in settings.pop("eval_env_params", {}).items()
+    ]
     flags += [[f"--{n.replace('_', '-')}", show(v)] for n, v in settings.items() if n not in swept]
     flags[2:2] = [["--env-param", f"{n}={show(v)}"] for n, v in params.items()] + _sweep_flags(spec)
-    own = [name for name in ("env", *CODE) if settings.get(name) == _PLACEHOLDER or name in swept]
-    own = [f"--{name}" for name in own]
+    flags += scoring
+    own = [
+        n
+        for n in (*settings, *swept - {*settings})
+        if settings.get(n) == _PLACEHOLDER or n in swept & {*CODE}
+    ]
+    own = [f"--{name.replace('_', '-')}" for name in own]
     if not config["algorithm_is_built_in"]:
         own.insert(0, f"the algorithm, {config['algorithm']}")
     notes = [f"Put your own code in for {' and '.join(own)}."] if own else []
     if "initial_policy" in config["digests"]:
         flags.append(["--initial-policy", "FILE"])
         notes.append("Put the policy that it started from for FILE.")
+    if budgets := sorted(
+        {counts["total_steps"] for counts in extended_from} - {config["total_steps"]}
+    ):
+        steps = ", then ".join(map(str, budgets))
+        notes.append(
+            f"Run it first with --total-steps {steps}. Repeat each with --extend and one --out."
+        )
     lines = [""]
     for words in map(shlex.join, flags):
         if len(lines[-1]) + len(words) > 90:

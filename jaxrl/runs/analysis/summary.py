@@ -2,9 +2,12 @@
 
 import numpy as np
 
+from jaxrl.core.types import Keywords
 from jaxrl.report import stats
 from jaxrl.report.series import interval, number, reached
 from jaxrl.runs.result import Result, span
+
+_MAX_INFO = 6
 
 
 def result_rows(result: Result) -> list[tuple[str, str]]:
@@ -18,7 +21,11 @@ def result_rows(result: Result) -> list[tuple[str, str]]:
     elif failed := np.flatnonzero(result.diverged)[:4].tolist():
         listed = [f"agent {i} by step {result.diverged_at.flat[i]:,}" for i in failed[:3]]
         scores.append(("", ", ".join([*listed, "…"] if len(failed) > 3 else listed)))
+    scores += _evaluation_rows(result)
+    if settings == 1:
+        scores += info_rows(result.eval_info)
     compilations = f", for {len(result.stacks):,} groups of settings" if result.stacks[1:] else ""
+    history = result.provenance["extended_from"]
     rate = result.steps_in_all / result.train_seconds
     return [
         ("Agents", f"{agents}, with {span(result.steps_per_agent)} steps each"),
@@ -27,10 +34,44 @@ def result_rows(result: Result) -> list[tuple[str, str]]:
             if config["images"]
             else []
         ),
+        *([("Wrappers", ", ".join(config["wrappers"]))] if config["wrappers"] else []),
+        *([("Extended from", _history(history))] if history else []),
         *scores,
         ("Device", result.device),
         ("Compile", f"{result.compile_seconds:.1f} s{compilations}"),
         ("Train", f"{result.train_seconds:.1f} s ({rate:,.0f} steps/s)"),
+    ]
+
+
+def _history(history: list[Keywords]) -> str:
+    return "; ".join(f"{c['total_steps']:,} steps and {c['num_seeds']:,} seeds" for c in history)
+
+
+def _evaluation_rows(result: Result) -> list[tuple[str, str]]:
+    config, best, rows = result.config, result.best_returns, []
+    if config["eval_env"]:
+        rows.append(("Scored in", f"{config['eval_env']}, the eval_env"))
+    if best is not None and len(result.settings) == 1 and np.isfinite(best).any():
+        choice = f"each the best of {result.eval_steps.shape[-1]:,} evaluations"
+        rows.append(
+            ("Best policies", f"mean return {np.nanmean(best):.4g} on fresh episodes, {choice}")
+        )
+    if config["stop_at"] is not None:
+        steps = result.stopped_at[result.stopped_at >= 0]
+        share = f"{len(steps):,} of {result.returns.size:,}, at a return of {config['stop_at']:g}"
+        rows.append(("Stopped", share + (f", after {span(steps)} steps" if len(steps) else "")))
+    return rows
+
+
+def info_rows(info: dict[str, np.ndarray]) -> list[tuple[str, str]]:
+    """Return a row for each of the first few numbers in `info`, with its means over agents."""
+
+    def mean(scores: np.ndarray) -> str:
+        return f"{np.nanmean(scores):.4g}" if np.isfinite(scores).any() else "none"
+
+    names = [name for name in info if name.startswith("info/")][:_MAX_INFO]
+    return [
+        (n, f"{mean(info[n])} a step, and {mean(info[f'final_{n}'])} at the last") for n in names
     ]
 
 

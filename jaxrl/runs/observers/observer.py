@@ -6,9 +6,24 @@ import numpy as np
 
 
 class Event(NamedTuple):
-    step: int  # The environment steps that each of the agents had taken.
-    agents: np.ndarray  # Their numbers, counting through a result's flattened axes.
-    metrics: dict[str, np.ndarray]  # A value for each agent. NaN if there was nothing to average.
+    """What a callback gets at each metric point.
+
+    A large population trains some agents at a time, and each such wave goes through every point.
+
+    Attributes:
+        step: The environment steps that each of the agents had taken.
+        agents: Their numbers, counting through a result's flattened axes.
+        metrics: By name, a value for each agent. It is NaN if there was nothing to average, as when
+            no episode ended, and after the agent has stopped.
+        eval_steps: With `eval_every`, the steps of the evaluations so far.
+        eval_returns: Their mean returns, as [agents, evaluations].
+    """
+
+    step: int
+    agents: np.ndarray
+    metrics: dict[str, np.ndarray]
+    eval_steps: np.ndarray = np.zeros(0, np.int64)
+    eval_returns: np.ndarray = np.zeros((0, 0), np.float32)
 
 
 class Observer:
@@ -23,7 +38,7 @@ class Observer:
         """A metric point is complete. Points lie at fixed steps, whatever the machine's speed."""
 
     def on_scores(self, event: Event) -> None:
-        """The wave has been evaluated. The one metric is `final_return`."""
+        """The wave has been evaluated. The metrics are `final_return` and those of `info`."""
 
     # These follow the wall clock, so nothing that decides a result may depend on them.
 

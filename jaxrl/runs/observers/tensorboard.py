@@ -12,19 +12,17 @@ import numpy as np
 
 from jaxrl.core.errors import JaxrlError, missing_extra
 from jaxrl.runs.job import Job
+from jaxrl.runs.observers.means import Lines, check_count
 from jaxrl.runs.observers.observer import Event, Observer
 from jaxrl.runs.storage.folder import EVENT_SUFFIX, EVENTS
-from jaxrl.training.points import label
 
-MAX_SETTINGS = 200  # Each is a line in every chart.
 _SECONDS_BETWEEN_WRITES = 2
 
 
 class TensorBoardLogger(Observer):
-    """Seeds of one setting that train in different waves are shown as different runs.
+    """Appends records itself, so that a failure shows at once and ends only the logging.
 
-    tensorboardX's own writers each hold a file open and a thread, and hang on a full disk. This
-    appends records itself, so a failure shows at once and ends only the logging.
+    tensorboardX's own writers each hold a file open and a thread, and hang on a full disk.
     """
 
     metric_names = None
@@ -33,8 +31,7 @@ class TensorBoardLogger(Observer):
         """Raise if the job's events cannot be written. Nothing is written yet."""
         if job.options.folder is None:
             raise JaxrlError("TensorBoard events are written in the run folder. Give one as out.")
-        if (count := len(job.sweep.points)) > MAX_SETTINGS:
-            raise JaxrlError(f"TensorBoard can follow {MAX_SETTINGS} settings, not {count:,}.")
+        check_count("TensorBoard", job.sweep.points)
         try:
             import tensorboardX  # noqa: F401
         except ImportError:
@@ -44,13 +41,9 @@ class TensorBoardLogger(Observer):
         self._next_write, self._failed = 0.0, False
 
     def on_wave(self, agents: np.ndarray) -> None:
-        settings, seeds = np.divmod(agents, num_seeds := self._job.shape[-1])
-        distinct, self._rows = np.unique(settings, return_inverse=True)
+        self._lines = Lines(agents, self._job.sweep.points, self._job.shape[-1])
         self._unwritten = {}
-        for setting in distinct:
-            name = f"{setting} {label(self._job.sweep.points[setting])}"[:100].strip()
-            if len(own := seeds[settings == setting]) < num_seeds:
-                name += f" seeds {own[0]}-{own[-1]}"
+        for name in self._lines.names:
             folder = self._folder / re.sub(r"[^\w.=,-]+", "_", name)
             file = folder / f"events.out.tfevents.{time.time_ns()}{EVENT_SUFFIX}"
             self._unwritten[file] = bytearray(_record(file_version="brain.Event:2"))
@@ -60,15 +53,10 @@ class TensorBoardLogger(Observer):
                     old.unlink()
 
     def on_point(self, event: Event) -> None:
-        for name, values in event.metrics.items():
-            finite = np.isfinite(values)
-            sums, counts = (
-                np.bincount(self._rows, x) for x in (np.where(finite, values, 0), finite)
-            )
-            for records, total, count in zip(self._unwritten.values(), sums, counts, strict=True):
-                if count:
-                    value = {"tag": name, "simple_value": total / count}
-                    records.extend(_record(step=event.step, summary={"value": [value]}))
+        records = list(self._unwritten.values())
+        for step, line, name, mean in self._lines.means(event):
+            value = {"tag": name, "simple_value": mean}
+            records[line].extend(_record(step=step, summary={"value": [value]}))
 
     def on_steps(self, steps: int) -> None:
         if time.monotonic() >= self._next_write:

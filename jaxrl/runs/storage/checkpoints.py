@@ -110,7 +110,7 @@ class Checkpoints:
                 create=False,
                 cleanup_tmp_directories=True,
                 enable_async_checkpointing=False,
-                lightweight_initialize=True,  # It then reads none, which could be damaged.
+                lightweight_initialize=True,  # Or it would open each, even a damaged one.
                 save_root_metadata=False,
                 multiprocessing_options=_this_process_alone(),
             )

@@ -16,17 +16,22 @@ from jaxrl.policies import storage
 from jaxrl.policies.policy import MissingPolicy
 from jaxrl.policies.stack import Stack
 from jaxrl.runs.identity import FORMAT, PROVENANCE, Record
+from jaxrl.runs.merging import without_evaluations
 from jaxrl.runs.storage import migrations
 
 CONFIG, METRICS, POLICIES = "config.json", "metrics.safetensors", "policies.safetensors"
+BEST_POLICIES = "best-policies.safetensors"
 SUMMARY = "summary.json"  # Written last: a folder that has it is complete.
+EARLIER = "earlier"  # It has a run folder for each result that the run was extended from.
 
 _ARRAYS = "returns", "diverged_at", "metrics", "steps"
+_EVALUATIONS = "eval_steps", "eval_returns", "best_returns", "stopped_at", "eval_info"
 _FACTS = "solved_return", "device", "compile_seconds", "train_seconds", "eval_seconds"
 _SETTINGS = (
     *("algorithm", "algorithm_is_built_in", "hyperparameters", "env", "env_is_built_in"),
     *("env_params", "images", "total_steps", "num_seeds", "seed", "sweep", "eval_episodes"),
-    *("eval_greedy", "digests", "jax_settings"),
+    *("eval_greedy", "digests", "jax_settings", "wrappers", "eval_every", "stop_at", "eval_env"),
+    *("eval_env_is_built_in", "eval_env_params"),
 )
 
 
@@ -39,6 +44,10 @@ class Incomplete(dict[str, Any]):
 
     def __missing__(self, key: str) -> Any:
         raise Damaged(self.reason)
+
+
+def earlier_folder(out: Path, counts: Keywords) -> Path:
+    return out / EARLIER / f"{counts['total_steps']}-steps-{counts['num_seeds']}-seeds"
 
 
 def write_record(folder: Path, record: Record) -> None:
@@ -61,9 +70,11 @@ def read_record(folder: Path) -> Record:
 
 def write(folder: Path, result: Keywords) -> None:
     """Write what `Result.to_files` gives."""
-    storage.write(folder / METRICS, {name: result[name] for name in _ARRAYS})
+    storage.write(folder / METRICS, {name: result[name] for name in (*_ARRAYS, *_EVALUATIONS)})
     storage.write(folder / POLICIES, result["policies"])
-    summary = {name: result[name] for name in (*_FACTS, "finished")}
+    if result["best_stacks"]:
+        storage.write(folder / BEST_POLICIES, result["best_stacks"])
+    summary = {name: result[name] for name in (*_FACTS, "finished", "rank_by")}
     summary["steps_per_agent"] = np.asarray(result["steps_per_agent"]).tolist()
     returns = np.where(np.isnan(result["returns"]), np.array(None), result["returns"]).tolist()
     _write_json(folder / SUMMARY, summary | {"returns": returns})
@@ -79,10 +90,19 @@ def read(out: Path, network: object) -> Keywords:
     if not (out / SUMMARY).exists():
         if isinstance(record, Incomplete):
             raise Damaged(f"{out} is not a finished run. {record.reason}")
-        raise JaxrlError(f"The run in {out} has not finished. Repeat it to resume it.")
+        unfinished = f"The run in {out} has not finished. Repeat it to resume it."
+        for counts in [*record["extended_from"][-1:], record]:
+            if ((shorter := earlier_folder(out, counts)) / SUMMARY).exists():
+                warnings.warn(f"{unfinished} This is its result before extend.", stacklevel=3)
+                return read(shorter, network)
+        raise JaxrlError(unfinished)
     summary = _read_summary(out / SUMMARY)
     arrays = _read_arrays(out / METRICS, summary, is_checked=record.get("format") != 1)
-    stacks = _read_stacks(out / POLICIES, network, arrays["returns"].shape)
+    shape = arrays["returns"].shape
+    arrays = without_evaluations(shape) | {"eval_info": {}} | arrays
+    stacks = _read_stacks(out / POLICIES, network, shape)
+    best = _read_stacks(out / BEST_POLICIES, network, shape) if record.get("eval_every") else []
+    rank_by = summary.get("rank_by", "return") if arrays["eval_info"] else "return"
     config, provenance = (
         {name: value for name, value in record.items() if (name in PROVENANCE) == wanted}
         for wanted in (False, True)
@@ -99,9 +119,10 @@ def read(out: Path, network: object) -> Keywords:
         config=config,
         provenance=provenance,
         stacks=stacks,
+        rank_by=rank_by,
         out=out,
         finished=summary.get("finished") or modified.isoformat(timespec="seconds"),
-        **arrays,
+        **arrays | {"best_stacks": best},
         **facts,
     )
 

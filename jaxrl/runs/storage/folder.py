@@ -14,6 +14,7 @@ from typing import Self
 import filelock
 
 from jaxrl.core.errors import JaxrlError, notify
+from jaxrl.core.files import ends_of, write_atomically
 from jaxrl.core.fingerprints import data_digest
 from jaxrl.core.types import Keywords
 from jaxrl.execution.memory import show_bytes
@@ -21,12 +22,14 @@ from jaxrl.execution.waves import Arrays
 from jaxrl.policies import storage
 from jaxrl.runs.identity import Record
 from jaxrl.runs.storage import files as stored
+from jaxrl.runs.storage import final_states
 from jaxrl.runs.storage.checkpoints import Checkpoints
-from jaxrl.runs.storage.files import CONFIG, METRICS, POLICIES, SUMMARY
+from jaxrl.runs.storage.files import BEST_POLICIES, CONFIG, EARLIER, METRICS, POLICIES, SUMMARY
 
 EVENTS, EVENT_SUFFIX = "tensorboard", ".jaxrl"
 
-_OWN = CONFIG, METRICS, POLICIES, SUMMARY
+_RESULT = SUMMARY, METRICS, POLICIES, BEST_POLICIES  # In the order in which they are deleted.
+_OWN = CONFIG, *_RESULT
 _LOCK, _REPLACED = ".jaxrl.lock", "replaced-"
 # What file browsers, shells and schedulers leave in a folder that is otherwise empty.
 _CLUTTER = re.compile(
@@ -34,9 +37,10 @@ _CLUTTER = re.compile(
     r"|(.*[-_.])?(logs?|out|output|stdout|stderr)([-_.].*)?\.txt|log|logs|stdout|stderr",
     re.IGNORECASE,
 )
-# How the start of a report, an animation, a table, a model or a plot shows that a run made it.
+# What shows that a report, an animation, a table, a model or a plot was made from a run.
 _MADE_FROM_A_RUN = re.compile(
-    rb'data-generator="jaxrl"|Made by jaxrl|^run,algorithm,env,|\x12\x05jaxrl|{"jaxrl":|Matplotlib'
+    rb'data-generator="jaxrl"|Made by jaxrl|^run,algorithm,env,|^figure,series,'
+    rb'|\x12\x05jaxrl|{"jaxrl":|Matplotlib'
 )
 
 
@@ -94,10 +98,21 @@ class Folder:
 
     def restore(self) -> Arrays | None:
         """Return the newest checkpoint of this run, if it has one."""
-        return None if self.overwrite else self.checkpoints.restore()
+        return None if self.overwrite or self.is_finished else self.checkpoints.restore()
+
+    def finished_run(self, counts: Keywords) -> Path | None:
+        """Return where the run's result with some counts is, if it has or once had those."""
+        if ((earlier := stored.earlier_folder(self.path, counts)) / SUMMARY).exists():
+            return earlier
+        record = self.record() if self.is_finished else None
+        return self.path if record and all(record[n] == counts[n] for n in counts) else None
+
+    @property
+    def free_bytes(self) -> int:
+        return shutil.disk_usage(self.path).free
 
     def check_room(self, needed: int) -> None:
-        if (free := shutil.disk_usage(self.path).free) < needed:
+        if (free := self.free_bytes) < needed:
             raise JaxrlError(
                 f"No space for the result in {self.path}: it needs {show_bytes(needed)}, and that "
                 f"disk has {show_bytes(free)} free."
@@ -111,13 +126,17 @@ class Folder:
         before = self.record()
         if self.overwrite:
             self._clear(record["digests"].get("initial_policy"))
-        if before is None or any(before[name] != record[name] for name in ("format", "versions")):
+        elif before and before["extended_from"] != record["extended_from"]:
+            self._archive(stored.earlier_folder(self.path, before))
+        changing = "format", "versions", "extended_from"
+        if before is None or any(before[name] != record[name] for name in changing):
             stored.write_record(self.path, record)
 
     def save(self, result: Keywords) -> None:
         self.checkpoints.remove_older()
         stored.write(self.path, result)
         self.checkpoints.clear()
+        self._clear_states(but=f"{final_states.PREFIX}{result['config']['total_steps']}")
 
     @classmethod
     def discard(cls, path: Path, start: str | None) -> None:
@@ -125,18 +144,42 @@ class Folder:
         if (path / CONFIG).exists():
             with cls(path, overwrite=True) as folder:
                 folder._clear(start)
-                (path / CONFIG).unlink()
+                (path / CONFIG).unlink(missing_ok=True)
             for empty in (path / EVENTS, path):
                 with contextlib.suppress(OSError):
                     empty.rmdir()
 
+    def _archive(self, earlier: Path) -> None:
+        """Move the result to a folder of its own. A kill at any point leaves one copy whole."""
+        if not (earlier / SUMMARY).exists():
+            for name in (CONFIG, *reversed(_RESULT)):
+                if (self.path / name).exists():
+                    write_atomically(earlier / name, (self.path / name).read_bytes())
+        made = (file for file in self.path.rglob("*") if not self._is_own(file))
+        set_aside(self.path, made, aside=earlier)
+        self.checkpoints.clear()
+        for name in _RESULT:
+            (self.path / name).unlink(missing_ok=True)
+
+    def _is_own(self, file: Path) -> bool:
+        return file.parent == self.path and file.name in _OWN
+
+    def _clear_states(self, but: str = "") -> None:
+        for states in self.path.glob(f"{final_states.PREFIX}[0-9]*"):
+            if states.name != but and states.is_dir():
+                final_states.clear(states)
+
     def _clear(self, start: str | None) -> None:
-        inside = (f for f in self.path.rglob("*") if f.parent != self.path or f.name not in _OWN)
-        set_aside(self.path, inside, start)
+        set_aside(self.path, (f for f in self.path.rglob("*") if not self._is_own(f)), start)
+        for earlier in self.path.glob(f"{EARLIER}/*-steps-*-seeds"):
+            Folder.discard(earlier, start)
+        with contextlib.suppress(OSError):
+            (self.path / EARLIER).rmdir()
         # In this order, a kill at any point leaves the old run whole or plainly unfinished.
-        for name in (SUMMARY, METRICS, POLICIES):
+        for name in _RESULT:
             (self.path / name).unlink(missing_ok=True)
         self.checkpoints.clear()
+        self._clear_states()
         for file in self.path.glob(f"{EVENTS}/*/*{EVENT_SUFFIX}"):
             file.unlink()
             with contextlib.suppress(OSError):  # It holds something else too.
@@ -146,37 +189,47 @@ class Folder:
         return JaxrlError(f"Cannot use {self.path} as a run folder: {error.strerror}.")
 
 
-def set_aside(folder: Path, files: Iterable[Path], start: str | None = None) -> None:
+def set_aside(
+    folder: Path, files: Iterable[Path], start: str | None = None, aside: Path | None = None
+) -> None:
     """Move those files that were made from a run which is being replaced, lest they look current.
 
     One may be the only copy of a policy. That which the new run starts from stays where it is.
+    They go to `aside`, or else to a new folder.
     """
     old = [file for file in files if _is_from_a_run(folder, file) and not _holds(file, start)]
     if not old:
         return
     try:
-        stamp = f"{_REPLACED}{datetime.datetime.now():%Y%m%d-%H%M%S}-"
-        aside = Path(tempfile.mkdtemp(prefix=stamp, dir=folder))
-        shutil.copymode(folder, aside)
+        if aside is None:
+            stamp = f"{_REPLACED}{datetime.datetime.now():%Y%m%d-%H%M%S}-"
+            aside = folder / Path(tempfile.mkdtemp(prefix=stamp, dir=folder)).name
+            shutil.copymode(folder, aside)
         for file in old:
             os.renames(file, aside / file.relative_to(folder))
     except OSError as error:
         raise JaxrlError(f"Cannot move {error.filename} aside: {error.strerror}.") from error
     names = ", ".join(sorted(file.name for file in old)[:5]) + (", …" if old[5:] else "")
-    notify(f"Moved {names}, from the run that is replaced, to {folder / aside.name}.")
+    notify(f"Moved {names}, from the run that is replaced, to {aside}.")
 
 
 def _is_from_a_run(folder: Path, file: Path) -> bool:
     top = file.relative_to(folder).parts[0]
-    if top.startswith(_REPLACED) or top in ("checkpoints", EVENTS) or not file.is_file():
+    is_managed = re.fullmatch(
+        rf"{_REPLACED}.*|checkpoints|{EVENTS}|{EARLIER}|{final_states.PREFIX}\d+", top
+    )
+    if is_managed or not file.is_file():
         return False
     if file.parent != folder and (file.parent / CONFIG).exists():  # Another run's.
         return False
     with contextlib.suppress(OSError), file.open("rb") as opened:
-        head = opened.read(1024)
-        is_picture = file.suffix.lower() in (".png", ".svg")
-        found = _MADE_FROM_A_RUN.search(head)
-        return found is not None and (found[0] != b"Matplotlib" or is_picture)
+        suffix = file.suffix.lower()
+        found = _MADE_FROM_A_RUN.search(
+            ends_of(opened) if suffix in (".mp4", ".pdf") else opened.read(1024)
+        )
+        return found is not None and (
+            found[0] != b"Matplotlib" or suffix in (".png", ".svg", ".pdf")
+        )
     return False
 
 

@@ -2,19 +2,22 @@
 
 import json
 import re
-from collections.abc import Container
 from importlib import resources
+
+import numpy as np
 
 from jaxrl.core.environment import Environment
 from jaxrl.core.fingerprints import data_digest
 from jaxrl.core.protocols import Algorithm
 from jaxrl.execution.waves import Arrays
 from jaxrl.networks import images
-from jaxrl.runs.identity import Record
+from jaxrl.runs.identity import Record, describe_env
 from jaxrl.training.loop import Loop, noise_bytes
 from jaxrl.training.schedule import Limits, Schedule
 
-_LIMITS = Limits(points=100, block_steps=128, block_bytes=1 << 17)
+# Format 1 stored no schedule. These are the constants that it was planned with.
+_FORMAT_1_LIMITS = Limits(points=100, block_steps=128, block_bytes=1 << 17)
+_ROUNDING = "states.rounding"
 # Parts of an agent's state that have another name since format 3. Where an old name has several new
 # ones, it takes each that the algorithm and the environment at hand have.
 _RENAMED = [
@@ -34,6 +37,9 @@ _RENAMED = [
 
 def upgraded(stored: Record) -> Record:
     """Return a record with every entry that today's have. `format` still says what it was."""
+    if stored["format"] < 4:
+        unset = {"eval_every": None, "stop_at": None, **describe_env(None, "eval_")}
+        stored = stored | unset | {"wrappers": [], "extended_from": []}
     if stored["format"] > 1:
         return stored
     record, digests = dict(stored), dict(stored.get("digests", {}))
@@ -53,7 +59,7 @@ def upgraded(stored: Record) -> Record:
     return record | unknown | {"digests": digests, "earlier_versions": [], "code": {"parts": parts}}
 
 
-def as_asked(record: Record, algo: Algorithm, env: Environment) -> Record:
+def completed_by_call(record: Record, algo: Algorithm, env: Environment) -> Record:
     """Return a record with what format 1 left unsaid, worked out from the call that repeats it."""
     if record["format"] > 1:
         return record
@@ -85,18 +91,32 @@ def schedule_of(record: Record, group: int, loop: Loop) -> Schedule:
         if loop.env.name == "MaximizationBias":  # Its start was one int32, and is now two.
             size -= 4 * own.steps_per_iteration
         return Schedule.plan(
-            own.total_steps, loop.algo.num_envs, loop.algo.num_steps, size, _LIMITS
+            own.total_steps, loop.algo.num_envs, loop.algo.num_steps, size, _FORMAT_1_LIMITS
         )
-    stored = Schedule(**record["schedules"][group]) if record["schedules"][group:] else own
+    if not record["schedules"][group:]:
+        return own
+    fields = record["schedules"][group]
+    stored = Schedule(**fields | {"earlier": tuple(fields.get("earlier", ()))})
     fits = (stored.iterations, stored.total_steps) == (own.iterations, own.total_steps)
     return stored if fits else own
 
 
-def renamed(tiles: Arrays, wanted: Container[str]) -> Arrays:
-    """Return a checkpoint's tiles under the names that today's state has for their arrays."""
+def renamed(tiles: Arrays, wanted: Arrays) -> Arrays:
+    """Return stored states under the names that today's state, `wanted`, has for their arrays."""
 
     def names(old: str) -> list[str]:
         candidates = (re.sub(pattern, new, old) for pattern, new in _RENAMED)
         return [old] if old in wanted else [name for name in candidates if name in wanted] or [old]
 
-    return {name: array for old, array in tiles.items() for name in names(old)}
+    tiles = {name: array for old, array in tiles.items() for name in names(old)}
+    # This has an entry for each metric, and before format 4 the numbers in `info` were no metrics.
+    if _ROUNDING in tiles and tiles[_ROUNDING].shape[-1] != wanted[_ROUNDING].shape[-1]:
+        del tiles[_ROUNDING]
+    return tiles
+
+
+def with_all_scores(finished: Arrays, wanted: Arrays) -> Arrays:
+    """Return finished agents, with NaN for any metric or score that their release did not have."""
+    agents = len(finished["finished.mean_return"])
+    missing = {name: like for name, like in wanted.items() if name not in finished}
+    return finished | {n: np.full((agents, *x.shape), np.nan, x.dtype) for n, x in missing.items()}

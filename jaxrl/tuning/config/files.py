@@ -8,7 +8,7 @@ from jaxrl.core.files import read_text
 from jaxrl.core.types import FilePath, Keywords
 from jaxrl.tuning.config.values import parse_env_param
 
-TABLES = "env_params", "grid", "random"
+TABLES = "env_params", "eval_env_params", "grid", "random"
 
 
 def read_config(path: FilePath) -> Keywords:
@@ -32,9 +32,9 @@ def normalized(table: Keywords, path: FilePath) -> Keywords:
     for name in TABLES:
         if not isinstance(settings.get(name, {}), dict):
             raise JaxrlError(f"{name} in {path} must be a table: put [{name}] on its own line.")
-    params = settings.get("env_params", {})
-    params |= {name: parse_env_param(name, value) for name, value in params.items()}
-    if isinstance(params.get("file"), str):
-        beside = Path(path).parent / params["file"]
-        params["file"] = str(beside) if beside.exists() else params["file"]
+    for params in (settings.get("env_params", {}), settings.get("eval_env_params", {})):
+        params |= {name: parse_env_param(name, value) for name, value in params.items()}
+        if isinstance(params.get("file"), str):
+            beside = Path(path).parent / params["file"]
+            params["file"] = str(beside) if beside.exists() else params["file"]
     return settings

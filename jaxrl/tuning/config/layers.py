@@ -24,6 +24,8 @@ RUN_FIELDS = {
     **{name: field for name, field in fields_of(RunOptions).items() if field.help},
 }
 _OTHER_KEYS = "algorithm", *TABLES, *sweeps.KEYS
+# These are flags of the commands that train, and no keys of a file.
+_FLAGS = "config", "help", "env_param", "eval_env_param", "point", "distributed", "coordinator"
 
 
 class Config(NamedTuple):
@@ -53,7 +55,12 @@ def algorithm_class(name: str) -> type:
     cls = imported(name, call=False)
     if not isinstance(cls, type) or not dataclasses.is_dataclass(cls):
         raise JaxrlError(f"{name} must be an algorithm's class, such as a copy of jaxrl.PPO.")
-    for field in fields_of(cls).keys() & {*RUN_FIELDS, *fields_of(RunOptions), *_OTHER_KEYS}:
+    for field in fields_of(cls).keys() & {
+        *RUN_FIELDS,
+        *fields_of(RunOptions),
+        *_OTHER_KEYS,
+        *_FLAGS,
+    }:
         raise JaxrlError(f"{name} has a field {field}, which is also a run's option. Rename it.")
     return cls
 
@@ -103,6 +110,10 @@ def build_config(settings: Keywords, overrides: Keywords) -> Config:
     if issubclass(cls, Settings):
         algo = cls.with_defaults({n: v for n, v in preset.items() if n in fields}, **chosen)
     else:
+        for name in (
+            n for n in fields if fields[n].default is dataclasses.MISSING and n not in chosen
+        ):
+            raise JaxrlError(f"{cls.__name__} needs a value for {name}.")
         algo = cls(**{name: fields[name].check(name, value) for name, value in chosen.items()})
 
     layered = preset | given
@@ -114,7 +125,23 @@ def build_config(settings: Keywords, overrides: Keywords) -> Config:
     }
     if not isinstance(start := layered.get("initial_policy"), Policy | None):
         options["initial_policy"] = load_policy(str(start), getattr(algo, "network", None))
-    if sweep := sweeps.read_sweep(settings, overrides, algo, env, options.get("seed", 0)):
+    eval_params = settings.get("eval_env_params", {}) | overrides.get("eval_env_params", {})
+    if options.get("eval_env") is not None or eval_params:
+        options["eval_env"] = _eval_env(options.get("eval_env"), eval_params, env)
+    if "sweep" in overrides:  # It takes the place of the file's.
+        options["sweep"] = overrides["sweep"]
+    elif sweep := sweeps.read_sweep(settings, overrides, algo, env, options.get("seed", 0)):
         options["sweep"] = sweep
     total_steps = parse_value("total_steps", RUN_FIELDS["total_steps"], total_steps)
     return Config(algo, env, total_steps, options, given, bool(preset))
+
+
+def _eval_env(given: object, params: Keywords, env: Environment) -> Environment:
+    """Return the one that is named, or else `env`, with some parameters and with `env`'s frames."""
+    if str(given).strip().lower() == "unwrapped":
+        given = env.unwrapped
+    source = env_source(given) if isinstance(given, str) else given
+    built = make(env if source is None else source, **params)
+    if "frame_stack" in built.params:
+        return built
+    return make(built, frame_stack=env.params.get("frame_stack", 1))

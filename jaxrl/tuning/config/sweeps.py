@@ -7,11 +7,12 @@ from collections.abc import Iterable, Mapping
 from jaxrl.core.environment import Environment
 from jaxrl.core.errors import JaxrlError, match, spelling
 from jaxrl.core.protocols import Algorithm
+from jaxrl.core.ranges import Range
 from jaxrl.core.settings import fields_of
 from jaxrl.core.types import Keywords, PyTree
 from jaxrl.runs.sweep import Sweep, SweepLike, check_size, sweepable
 from jaxrl.tuning.config.values import literal, parse_value
-from jaxrl.tuning.search import Range, random_search
+from jaxrl.tuning.search import random_search
 
 KEYS = ("grid", "random", "samples", "points")
 SAMPLES = 32
@@ -41,7 +42,11 @@ def read_sweep(
         return [value_of(name, item) for item in (items if isinstance(items, list) else [items])]
 
     def drawn_from(name: str, given: PyTree) -> Range | list[PyTree]:
-        if not isinstance(given, str) or ":" not in given or name in ("network", "optimizer"):
+        if (
+            not isinstance(given, str)
+            or ":" not in given
+            or not re.search(r":\s*[-+.\d]|:\s*inf", given)
+        ):
             return listed(name, given)
         *scale, low, high = (part.strip().lower() for part in given.split(":"))
         if scale not in ([], ["log"], ["linear"]):

@@ -39,12 +39,19 @@ def literal(text: object) -> PyTree:
 def parse_value(name: str, field: Field, value: object) -> PyTree:
     """Return a flag's text, or a config file's value, as the kind of thing that a field holds."""
     if field.type == Code and isinstance(value, str | int | float | list):
-        return None if str(value).lower() == "none" else imported(value, call=name == "network")
-    if field.type == tuple[int, ...]:
+        found = None if str(value).lower() == "none" else imported(value, call=name == "network")
+        return (
+            imported(value, call=True) if name == "callback" and isinstance(found, type) else found
+        )
+    if field.schedule and isinstance(value, str) and names_code(value):
+        return imported(value, call=False)
+    kinds = field.type, *typing.get_args(field.type)
+    if type(None) in kinds and str not in kinds and str(value).strip().lower() == "none":
+        return None
+    if typing.get_origin(field.type) is tuple and value is not None:
         words = " ".join(map(str, value)) if isinstance(value, list) else str(value)
         return [literal(word) for word in re.findall(r"[^\s,()\[\]]+", words)]
-    is_text = str in (field.type, *typing.get_args(field.type))
-    return str(value) if is_text and value is not None else literal(value)
+    return str(value) if str in kinds and value is not None else literal(value)
 
 
 def parse_env_param(name: str, value: object) -> PyTree:

@@ -10,7 +10,7 @@ from flax import struct
 from jax import Array
 
 from jaxrl.core import trees
-from jaxrl.core.environment import NEXT_EPISODE, Outcome
+from jaxrl.core.environment import NEXT_EPISODE, Outcome, numeric_info
 from jaxrl.core.errors import JaxrlError
 from jaxrl.core.fingerprints import env_digest
 from jaxrl.core.spaces import Box, Spec
@@ -18,13 +18,15 @@ from jaxrl.core.tracing import leaves_read
 from jaxrl.core.types import EnvState, Keywords, Observation, PyTree
 from jaxrl.envs.adapters.gymnax import params as gymnax_params
 from jaxrl.envs.adapters.gymnax.library import EnvParams, GymnaxObject, import_gymnax
+from jaxrl.envs.adapters.gymnax.scenes import scene_of
 from jaxrl.envs.adapters.gymnax.spaces import declared_actions
 from jaxrl.envs.adapters.gymnax.stepping import FINAL, Wrapped, layers, name_of
 from jaxrl.envs.adapters.gymnax.tracing import Source, Traced, trace_layout
-from jaxrl.envs.adapters.layout import numeric_info, with_bounds
+from jaxrl.envs.adapters.layout import with_bounds
 from jaxrl.envs.task import FINITE, LIMIT, Dynamics, Task
 
 _DECLARED = "is_declared"  # From `GymnaxEnv` to `GymnaxTask`, in `info`.
+_NOT_INFO = FINAL, "discount", "terminated", "truncated"  # An `Outcome` says these already.
 # The thresholds that Gymnasium registers.
 _SOLVED = {
     "CartPole-v1": 475.0,
@@ -124,13 +126,24 @@ class GymnaxEnv(Dynamics):
         layout, stepper, _ = self._traced
         step = stepper.step(jax.random.clone(key), state, action, self._gymnax_params)
         terminated, truncated = (jnp.asarray(end, bool).reshape(()) for end in step[3:5])
-        info = {n: entry for n, entry in numeric_info(step.info).items() if n != FINAL}
+        info = {n: entry for n, entry in numeric_info(step.info).items() if n not in _NOT_INFO}
         info[_DECLARED] = layout.is_declared(step.obs)
         if step.restart:
             info[NEXT_EPISODE] = step.restart[0], *layout.cast(*step.restart[1:])
         reward = jnp.asarray(step.reward, jnp.float32).reshape(())
         state, obs = layout.cast(step.state, step.obs)
         return state, Outcome(obs, reward, terminated, truncated, info)
+
+    def render(self, state: EnvState) -> np.ndarray | None:
+        innermost, params = [*layers(self.env)][-1], self._gymnax_params
+        if (scene := scene_of(innermost)[0]) is None:
+            return None
+        like = jax.eval_shape(lambda: innermost.reset(jax.random.key(0), params)[1])
+        return scene(innermost, trees.find(state, like), params)
+
+    @property
+    def render_fps(self) -> float:
+        return scene_of([*layers(self.env)][-1])[1]
 
     def timed_out(self, state: EnvState, action: Array, key: Array, time: Array) -> Array | bool:
         """Return whether a termination at step number `time` would come only from the limit."""

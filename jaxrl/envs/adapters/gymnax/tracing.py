@@ -12,10 +12,10 @@ import jax.numpy as jnp
 from jax import Array
 from jax.tree_util import PyTreeDef
 
+from jaxrl.core import errors
 from jaxrl.core.errors import JaxrlError
 from jaxrl.core.fingerprints import program_digest
 from jaxrl.core.types import Keywords, PyTree
-from jaxrl.envs.adapters import layout as layouts
 from jaxrl.envs.adapters.gymnax import params as gymnax_params
 from jaxrl.envs.adapters.gymnax.library import EnvParams, GymnaxObject
 from jaxrl.envs.adapters.gymnax.spaces import action_space, declared_observations
@@ -134,7 +134,7 @@ def _timeouts(steps: Any, params_of: Callable[[Any], Any], *inputs: PyTree) -> T
 def explained(source: Source) -> Iterator[None]:
     """Within this, an error from an environment's own code becomes one that says what to do."""
     name = name_of(source.env)
-    with layouts.explained(name):
+    with errors.explained(name):
         try:
             yield
         except Exception as error:

@@ -1,0 +1,91 @@
+"""MkDocs hooks that add the pages which are made from other files: `make docs`."""
+
+import dataclasses
+import inspect
+import json
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from mkdocs.config.defaults import MkDocsConfig
+from mkdocs.structure.files import File, Files
+
+import jaxrl
+from jaxrl import core, policies
+from jaxrl.algorithms import shared
+from jaxrl.core.settings import Settings, fields_of
+
+ROOT = Path(__file__).parents[1]
+# The sections of the reference, by the packages that their names come from.
+SECTIONS = {
+    "Training": ("training", "runs", "execution", "tuning", "presets"),
+    "Algorithms": ("algorithms", "planning"),
+    "Environments and types": ("envs", "core"),
+    "Policies and pictures": ("policies", "report"),
+}
+MODULES = jaxrl.wrappers, jaxrl.stats, jaxrl.ops, core, policies, shared
+
+
+def on_files(files: Files, config: MkDocsConfig) -> Files:
+    readme = (ROOT / "README.md").read_text("utf-8")
+    pages = {
+        "index.md": re.sub(r'(\(|src=")docs/', r"\1", readme).replace(
+            "(examples/tutorial.ipynb)", "(tutorial.md)"
+        ),
+        "changelog.md": (ROOT / "CHANGELOG.md").read_text("utf-8"),
+        "tutorial.md": "\n\n".join(_notebook(ROOT / "examples/tutorial.ipynb")),
+        "reference.md": "\n\n".join(_reference()),
+    }
+    for name, text in pages.items():
+        files.append(File.generated(config, name, content=text))
+    return files
+
+
+def on_page_markdown(markdown: str, **_: object) -> str:
+    """Material wants quotes around a code block's title."""
+    return re.sub(r"^(```\w+ title=)(\S+)", r'\1"\2"', markdown, flags=re.MULTILINE)
+
+
+def _notebook(path: Path) -> Iterator[str]:
+    for cell in json.loads(path.read_text("utf-8"))["cells"]:
+        text = "".join(cell["source"])
+        yield f"```python\n{text}\n```" if cell["cell_type"] == "code" else text
+
+
+def _reference() -> Iterator[str]:
+    yield "# API reference"
+    own = _public(jaxrl)
+    for title, packages in SECTIONS.items():
+        yield f"## {title}"
+        for value in own.values():
+            if value.__module__.split(".")[1] in packages:
+                yield from _entry(value)
+    for module in MODULES:
+        yield f"## {module.__name__.replace('.report', '')}"
+        for name, value in _public(module).items():
+            if own.get(name) is not value:
+                yield from _entry(value)
+
+
+def _public(module: Any) -> dict[str, Any]:
+    """Return a module's classes and functions."""
+    defined = (n for n, v in vars(module).items() if getattr(v, "__module__", 0) == module.__name__)
+    names = getattr(module, "__all__", None) or [n for n in defined if not n.startswith("_")]
+    found = {name: getattr(module, name) for name in sorted(names, key=str.lower)}
+    return {n: v for n, v in found.items() if callable(v) and v.__module__.startswith("jaxrl.")}
+
+
+def _entry(value: Any) -> Iterator[str]:
+    """Fields are declared with their help text, not in a docstring, so they get a table here."""
+    directive = f"::: {value.__module__}.{value.__name__}"
+    if not (inspect.isclass(value) and Settings in value.__mro__[1:]):
+        yield directive
+        return
+    yield f"{directive}\n    options: {{members: false, merge_init_into_class: false}}"
+    rows = ["| Field | Default | Meaning |", "|---|---|---|"]
+    for name, field in fields_of(value).items():
+        default = "" if field.default is dataclasses.MISSING else f"`{field.default!r}`"
+        choices = f" One of {', '.join(map(str, field.choices))}." if field.choices else ""
+        rows.append(f"| `{name}` | {default} | {field.help}{choices} |")
+    yield "\n".join(rows)
