@@ -5,6 +5,7 @@ strict: true
 validation:
   anchors: warn
   omitted_files: warn
+not_in_nav: examples/*
 hooks: [scripts/manual.py]
 theme:
   name: material
@@ -29,7 +30,7 @@ plugins:
             show_if_no_docstring: false
             separate_signature: true
             show_signature_annotations: true
-            merge_init_into_class: true
+            extensions: [scripts/manual.py:Doctests]
             members_order: source
             filters: ["!^_"]
             docstring_options: {warn_missing_types: false}

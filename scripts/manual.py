@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+import griffe
 from mkdocs.config.defaults import MkDocsConfig
 from mkdocs.structure.files import File, Files
 
@@ -37,13 +38,17 @@ def on_files(files: Files, config: MkDocsConfig) -> Files:
         "tutorial.md": "\n\n".join(_notebook(ROOT / "examples/tutorial.ipynb")),
         "reference.md": "\n\n".join(_reference()),
     }
+    for script in (ROOT / "examples").glob("*.py"):
+        code = script.read_text("utf-8")
+        pages[f"examples/{script.stem}.md"] = f"# {script.name}\n\n```python\n{code}```"
     for name, text in pages.items():
         files.append(File.generated(config, name, content=text))
     return files
 
 
 def on_page_markdown(markdown: str, **_: object) -> str:
-    """Material wants quotes around a code block's title."""
+    """Point links to examples at their pages, and quote code blocks' titles as Material wants."""
+    markdown = re.sub(r"\(\.\./(\S*examples/\w+)\.py\)", r"(\1.md)", markdown)
     return re.sub(r"^(```\w+ title=)(\S+)", r'\1"\2"', markdown, flags=re.MULTILINE)
 
 
@@ -77,15 +82,36 @@ def _public(module: Any) -> dict[str, Any]:
 
 
 def _entry(value: Any) -> Iterator[str]:
-    """Fields are declared with their help text, not in a docstring, so they get a table here."""
+    """mkdocstrings reads source, and so misses the fields that a base class makes arguments."""
     directive = f"::: {value.__module__}.{value.__name__}"
-    if not (inspect.isclass(value) and Settings in value.__mro__[1:]):
+    if not inspect.isclass(value):
         yield directive
         return
-    yield f"{directive}\n    options: {{members: false, merge_init_into_class: false}}"
-    rows = ["| Field | Default | Meaning |", "|---|---|---|"]
-    for name, field in fields_of(value).items():
+    yield f"### {value.__name__}"
+    options = "show_root_heading: false, show_root_toc_entry: false, heading_level: 4"
+    if Settings in value.__mro__[1:]:
+        yield f"{directive}\n    options: {{{options}, members: false}}"
+        yield "\n".join(_field_rows(value))
+        return
+    if dataclasses.is_dataclass(value) or issubclass(value, tuple) or "__init__" in vars(value):
+        signature = inspect.signature(value)
+        plain = [p.replace(annotation=p.empty) for p in signature.parameters.values()]
+        yield f"```python\n{value.__name__}{inspect.Signature(plain)}\n```"
+    yield f"{directive}\n    options: {{{options}}}"
+
+
+def _field_rows(cls: type) -> Iterator[str]:
+    yield "| Field | Default | Meaning |\n|---|---|---|"
+    for name, field in fields_of(cls).items():
         default = "" if field.default is dataclasses.MISSING else f"`{field.default!r}`"
         choices = f" One of {', '.join(map(str, field.choices))}." if field.choices else ""
-        rows.append(f"| `{name}` | {default} | {field.help}{choices} |")
-    yield "\n".join(rows)
+        yield f"| `{name}` | {default} | {field.help}{choices} |"
+
+
+class Doctests(griffe.Extension):
+    """Shows a docstring's examples as code."""
+
+    def on_instance(self, *, obj: griffe.Object, **_: Any) -> None:
+        if obj.docstring:
+            example = re.compile(r"^>>> .*?(?=\n\n|\Z)", re.MULTILINE | re.DOTALL)
+            obj.docstring.value = example.sub(r"```pycon\n\g<0>\n```", obj.docstring.value)

@@ -12,6 +12,8 @@ _FEW = 16
 
 
 class Distribution(Protocol):
+    """What a policy gives for some observations: a way to choose an action for each."""
+
     def mode(self) -> Array:
         """Return the greedy action."""
 

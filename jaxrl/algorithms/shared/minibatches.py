@@ -101,6 +101,7 @@ def as_one_minibatch(algo: Epochs, samples: PyTree) -> PyTree:
 
 
 def check_minibatches(algo: Epochs) -> None:
+    """Raise unless a rollout can be cut into `num_minibatches` equal parts."""
     if (size := algo.num_envs * algo.num_steps) % algo.num_minibatches:
         nearest = ops.nearest_divisors(size, algo.num_minibatches)
         raise JaxrlError(

@@ -120,6 +120,7 @@ def init_twin_critics(
 
 
 def check_bounded_actions(algo: DeepSettings, spec: Spec) -> None:
+    """Raise unless the actions are continuous, with finite bounds."""
     space, name = spec.action_space, type(algo).__name__
     if not isinstance(space, Box):
         raise JaxrlError(

@@ -13,7 +13,7 @@ from jaxrl.core.types import FilePath, Keywords, PyTree
 from jaxrl.envs import canonical_id, make
 from jaxrl.policies import Policy, load_policy
 from jaxrl.presets import preset_settings
-from jaxrl.runs.options import RunOptions
+from jaxrl.runs.options import PYTHON_ONLY, RunOptions
 from jaxrl.tuning.config import sweeps
 from jaxrl.tuning.config.files import TABLES, read_config
 from jaxrl.tuning.config.values import env_source, imported, names_code, parse_value
@@ -21,7 +21,7 @@ from jaxrl.tuning.config.values import env_source, imported, names_code, parse_v
 RUN_FIELDS = {
     "env": Field(str, "CartPole-v1", "An id from `jaxrl list`, or MODULE:CLASS for your own."),
     "total_steps": Field(int, Default(500_000), "Each agent's budget of environment steps."),
-    **{name: field for name, field in fields_of(RunOptions).items() if field.help},
+    **{name: field for name, field in fields_of(RunOptions).items() if name not in PYTHON_ONLY},
 }
 _OTHER_KEYS = "algorithm", *TABLES, *sweeps.KEYS
 # These are flags of the commands that train, and no keys of a file.
