@@ -64,6 +64,6 @@ rule = jaxrl.evaluate(base_stock, task, jax.random.key(0), episodes=4096)
 table = result.to_dataframe()[["return", "best_return", "info/fill_rate"]]
 print(table.describe().loc[["mean", "std"]].round(2))
 print(f"Base stock: {rule.returns.mean():.1f}, fill rate {rule.info['info/fill_rate'].mean():.2f}")
-result.best_policy(table["best_return"].idxmax()).save(picture.with_suffix(".safetensors"))
+result.best_policy().save(picture.with_suffix(".safetensors"))
 jaxrl.plot({"PPO": result, "Base stock": rule}, "eval_return").savefig(picture)
 print(f"Wrote {picture}")

@@ -61,8 +61,8 @@ class Dial(jaxrl.Wrapper):
     def spec(self):
         return self.env.spec.replace(action_space=Box((1,), low=-1.0, high=1.0))
 
-    def noise(self, key, shape):
-        return self.env.noise(key, shape)
+    def step_noise(self, key, shape):
+        return self.env.step_noise(key, shape)
 
     def step(self, state, action, noise):
         n = self.env.spec.action_space.n

@@ -1,6 +1,7 @@
 """What an environment is, and how one wraps another."""
 
 import dataclasses
+import inspect
 import math
 import numbers
 from typing import NamedTuple, Self
@@ -12,13 +13,19 @@ from flax import struct
 from jax import Array
 
 from jaxrl.core import trees, values
-from jaxrl.core.errors import unknown
-from jaxrl.core.spaces import Spec
+from jaxrl.core.errors import JaxrlError, unknown
+from jaxrl.core.settings import check_overrides, is_static
+from jaxrl.core.spaces import NO_TIME_LIMIT, Spec
 from jaxrl.core.types import EnvState, Keywords, Noise, Observation, PyTree
 
 # In `info`, from an environment that carries something from one episode to the next, such as
 # running statistics: whether this step began another episode, and its state and observation.
 NEXT_EPISODE = "next_episode"
+_RESERVED = "reset", "step", "render", "replace", "params", "with_params", "recipe", "unwrapped"
+
+
+def is_users_layer(env: "Environment | type") -> bool:
+    return not env.__module__.startswith("jaxrl.")
 
 
 class Outcome(NamedTuple):
@@ -37,6 +44,20 @@ class Environment(struct.PyTreeNode):
     A subclass defines `spec`, `reset` and `step`. Its fields that are numbers are its parameters.
     Training and evaluation truncate episodes at `spec.max_steps_in_episode`.
     """
+
+    def __init_subclass__(cls, **options: PyTree) -> None:
+        """Make ints, flags, text and functions static, so that they can fix shapes and branches."""
+        check_overrides(cls)
+        for name, kind in inspect.get_annotations(cls).items():
+            if name in _RESERVED and is_users_layer(cls):
+                raise JaxrlError(
+                    f"Every environment has a `{name}`. Rename {cls.__name__}'s field."
+                )
+            default = vars(cls).get(name, dataclasses.MISSING)
+            is_fixed = kind in ("int", "bool", "str") or is_static(kind)
+            if is_fixed and not isinstance(default, dataclasses.Field):
+                setattr(cls, name, struct.field(pytree_node=False, default=default))
+        super().__init_subclass__(**options)
 
     @property
     def name(self) -> str:
@@ -112,7 +133,7 @@ class Environment(struct.PyTreeNode):
         """The task inside any wrappers, as `make` builds it: with its own time limit."""
         return self
 
-    def noise(self, key: Array, shape: tuple[int, ...]) -> Noise:
+    def step_noise(self, key: Array, shape: tuple[int, ...]) -> Noise:
         """Return what the loop passes to an array of steps: by default, a key for each.
 
         A task may draw its random numbers here instead, which is faster. Its `step` then gets one
@@ -121,9 +142,9 @@ class Environment(struct.PyTreeNode):
         return jax.random.split(key, shape)
 
     def noise_of(self, key: Noise) -> Noise:
-        """Return one element of `noise`, given a key or such an element."""
+        """Return one element of `step_noise`, given a key or such an element."""
         is_key = hasattr(key, "dtype") and (trees.is_key(key) or key.dtype == jnp.uint32)
-        return self.noise(key, ()) if is_key else key
+        return self.step_noise(key, ()) if is_key else key
 
 
 class Wrapper(Environment):
@@ -215,13 +236,23 @@ class TimeLimit(Wrapper):
         terminated = jnp.logical_or(outcome.terminated, truncated if self.finite_horizon else False)
         return (inner, time), outcome._replace(terminated=terminated, truncated=truncated)
 
-    def noise(self, key: Array, shape: tuple[int, ...]) -> Noise:
-        return self.env.noise(key, shape)
+    def step_noise(self, key: Array, shape: tuple[int, ...]) -> Noise:
+        return self.env.step_noise(key, shape)
 
 
 def layers(env: Environment) -> list[Environment]:
     """Return an environment and all that it wraps, from the outside in."""
     return [env, *layers(env.env)] if isinstance(env, Wrapper) else [env]
+
+
+def with_time_limit(env: Environment) -> Environment:
+    """Return an environment that truncates by itself, if a user's `spec` only states a limit."""
+
+    def declares(layer: Environment) -> bool:
+        inner = layer.env.max_steps_in_episode if isinstance(layer, Wrapper) else NO_TIME_LIMIT
+        return is_users_layer(layer) and layer.max_steps_in_episode < inner
+
+    return TimeLimit(env, env.max_steps_in_episode) if any(map(declares, layers(env))) else env
 
 
 def inner_state(env: Environment, state: EnvState) -> EnvState:

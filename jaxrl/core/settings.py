@@ -4,6 +4,7 @@ import copy
 import dataclasses
 import enum
 import functools
+import inspect
 import math
 import types
 import typing
@@ -104,7 +105,7 @@ class Field(NamedTuple):
     @property
     def static(self) -> bool:
         """Whether the field fixes a shape or a branch, so that a new value recompiles."""
-        return _is_static(self.type) if self.pytree_node is None else not self.pytree_node
+        return is_static(self.type) if self.pytree_node is None else not self.pytree_node
 
     def check(self, name: str, value: object) -> Any:
         if len(kinds := _alternatives(self.type)) == 2 and types.NoneType in kinds:
@@ -115,6 +116,12 @@ class Field(NamedTuple):
             with explained(f"The schedule for {name}"), jax.ensure_compile_time_eval():
                 jax.eval_shape(value, jnp.int32(0))
                 values.real(f"{name} at step 0", value(jnp.int32(0)), self.low, self.high)
+                first, late = value(jnp.int32(1)), value(jnp.int32(10**9))
+                if not isinstance(late, jax.core.Tracer) and late > 1e8 * first > 0 and late > 10:
+                    raise JaxrlError(
+                        f"The schedule for {name} grows without bound. It is given the number of "
+                        "gradient steps, not the share of training that remains."
+                    )
             return value
         if self.type is float:
             return values.real(name, value, self.low, self.high)
@@ -138,16 +145,28 @@ def _alternatives(kind: Any) -> set[Any]:
     return set(typing.get_args(kind)) if is_union else {kind}
 
 
-def _is_static(kind: Any) -> bool:
+def is_static(kind: Any) -> bool:
     """Return whether a type's values hold no float and no array."""
     origin = typing.get_origin(kind) or kind
     if kind == Code or origin in (Literal, abc.Callable, type):
         return True
     if origin in (typing.Union, types.UnionType, tuple, list, frozenset, abc.Sequence):
         parts = [part for part in typing.get_args(kind) if part is not Ellipsis]
-        return bool(parts) and all(map(_is_static, parts))
+        return bool(parts) and all(map(is_static, parts))
     static = int, str, enum.Enum, types.NoneType, flax.linen.Module
     return isinstance(kind, type) and issubclass(kind, static)
+
+
+def check_overrides(cls: type) -> None:
+    """Raise for a new default without a type, which a dataclass would silently ignore."""
+    fields = dataclasses.fields(cls) if dataclasses.is_dataclass(cls) else ()
+    inherited = vars(cls).keys() & {field.name for field in fields}
+    for name in inherited - inspect.get_annotations(cls).keys():
+        if not isinstance(value := vars(cls)[name], property):
+            raise JaxrlError(
+                f"To change the default of {name} in {cls.__name__}, give it a type, as in "
+                f"`{name}: {type(value).__name__} = {value!r}`."
+            )
 
 
 def fields_of(cls: type) -> dict[str, Field]:
@@ -178,6 +197,7 @@ class Settings:
     """
 
     def __init_subclass__(cls) -> None:
+        check_overrides(cls)
         dataclasses.dataclass(frozen=True, kw_only=True, init=False)(cls)
         jax.tree_util.register_pytree_with_keys(cls, cls._flatten, cls._unflatten)
 

@@ -57,7 +57,7 @@ def _play(env: Environment, key: jax.Array, actions: jax.Array) -> PyTree:
     """Return all that an agent could ever learn of an environment."""
     reset_key, step_key = jax.random.split(key)
     state, obs = env.reset(reset_key)
-    steps = actions, env.noise(step_key, actions.shape[:1])
+    steps = actions, env.step_noise(step_key, actions.shape[:1])
 
     def step(state: PyTree, inputs: PyTree) -> PyTree:
         state, outcome = env.step(state, *inputs)

@@ -10,7 +10,7 @@ from flax import struct
 from jax import Array
 
 from jaxrl.core import trees, values
-from jaxrl.core.environment import Environment, Outcome, Wrapper, standard_outcome
+from jaxrl.core.environment import Environment, Outcome, Wrapper, standard_outcome, with_time_limit
 from jaxrl.core.errors import JaxrlError, explained
 from jaxrl.core.ranges import Range
 from jaxrl.core.spaces import (
@@ -57,8 +57,8 @@ class FrameStack(Wrapper):
         stack = jnp.concatenate([state[1][..., frame.shape[-1] :], frame], -1)
         return (inner, stack), outcome._replace(obs=_in_place_of(outcome.obs, stack))
 
-    def noise(self, key: Array, shape: tuple[int, ...]) -> Noise:
-        return self.env.noise(key, shape)
+    def step_noise(self, key: Array, shape: tuple[int, ...]) -> Noise:
+        return self.env.step_noise(key, shape)
 
     @property
     def params(self) -> Keywords:
@@ -90,6 +90,7 @@ class ActionRepeat(Wrapper):
     """Takes each action `repeat` times, or until the episode ends, and adds up the rewards.
 
     `info` is the last step's. Budgets, discounts and episode lengths count the repeats as one.
+    Around a user's task that has a time limit, its state is that task's and the steps so far.
     """
 
     repeat: int = struct.field(pytree_node=False)
@@ -103,10 +104,13 @@ class ActionRepeat(Wrapper):
         shorter = limit if limit >= NO_TIME_LIMIT else -(-limit // self.repeat)
         return self.env.spec.replace(max_steps_in_episode=shorter)
 
+    def reset(self, key: Array) -> tuple[EnvState, Observation]:
+        return with_time_limit(self.env).reset(key)
+
     def step(self, state: EnvState, action: Array, key: Array) -> tuple[EnvState, Outcome]:
         @jax.jit  # So that it is traced once, for its shapes and for the loop.
         def step(state: EnvState, key: Array) -> tuple[EnvState, Outcome]:
-            state, outcome = self.env.step(state, action, key)
+            state, outcome = with_time_limit(self.env).step(state, action, key)
             return state, standard_outcome(outcome)
 
         def repeat(before: tuple[EnvState, Outcome], key: Array) -> tuple[PyTree, None]:
@@ -133,8 +137,8 @@ class MapReward(Wrapper):
         reward = self.function(standard_outcome(outcome).reward)
         return state, standard_outcome(outcome._replace(reward=reward))
 
-    def noise(self, key: Array, shape: tuple[int, ...]) -> Noise:
-        return self.env.noise(key, shape)
+    def step_noise(self, key: Array, shape: tuple[int, ...]) -> Noise:
+        return self.env.step_noise(key, shape)
 
 
 class MapObservation(Wrapper):
@@ -164,8 +168,8 @@ class MapObservation(Wrapper):
         state, outcome = self.env.step(state, action, key)
         return state, outcome._replace(obs=self._mapped(outcome.obs))
 
-    def noise(self, key: Array, shape: tuple[int, ...]) -> Noise:
-        return self.env.noise(key, shape)
+    def step_noise(self, key: Array, shape: tuple[int, ...]) -> Noise:
+        return self.env.step_noise(key, shape)
 
     def _mapped(self, obs: Observation) -> Observation:
         mapped = self.function(split_mask(obs)[0])

@@ -11,7 +11,7 @@ from flax import struct
 from jax import Array
 
 from jaxrl.core.errors import JaxrlError, explained
-from jaxrl.core.spaces import Box, Spec, batch_shape, split_mask
+from jaxrl.core.spaces import Box, Discrete, Spec, batch_shape, split_mask
 from jaxrl.core.types import Observation, PyTree
 from jaxrl.policies.policy import Policy
 
@@ -42,4 +42,12 @@ class FunctionPolicy(Policy):
         (count,) = batch_shape(self.spec.observation_space, split_mask(obs)[0])
         space, keys = self.spec.action_space, jax.random.split(key, count)
         actions = jax.vmap(lambda *both: jnp.asarray(self.function(*both)))(obs, keys)
-        return actions.astype(space.dtype).reshape(count, *space.shape)
+        actions = actions.astype(space.dtype).reshape(count, *space.shape)
+        return actions.clip(space.low, space.high) if isinstance(space, Box) else actions
+
+    def allows(self, actions: Array) -> Array | bool:
+        """Return whether each of a batch of actions is in the space. A box's are clipped."""
+        if isinstance(space := self.spec.action_space, Box):
+            return True
+        sizes = jnp.asarray(space.n if isinstance(space, Discrete) else space.sizes)
+        return ((actions >= 0) & (actions < sizes)).reshape(len(actions), -1).all(1)

@@ -32,7 +32,8 @@ def final_returns(series: Sequence[Series], baselines: Mapping[str, float]) -> F
         healthy = np.sort(each.returns[~np.isnan(each.returns)])
         dots = healthy[np.linspace(0, len(healthy) - 1, min(len(healthy), _MAX_DOTS), dtype=int)]
         colour = COLOURS[row] if row < MAX_LINES else "#aaaaaa"
-        ax.scatter(dots, row + rng.uniform(-0.3, 0.3, len(dots)), 11, colour, alpha=0.45, lw=0)
+        size = 11 if len(dots) > 32 else 24
+        ax.scatter(dots, row + rng.uniform(-0.3, 0.3, len(dots)), size, colour, alpha=0.55, lw=0)
         value, low, high = map(drawable, stats.iqm_interval(each.returns))
         ax.plot([low, high], [row, row], color="black", lw=2)
         ax.plot(value, row, "D", color="white", mec="black", ms=5)

@@ -51,7 +51,7 @@ def curves(
 def panels(series: Sequence[Series], names: Sequence[str], view: View) -> Figure:
     """Return a small chart for each of some metrics."""
     rows = -(-len(names) // 3)
-    figure = Figure(9.5, 2.1 * rows)
+    figure = Figure(9.5, 2.3 * rows)
     for place, name in enumerate(names, 1):
         _draw(figure.add_subplot(rows, 3, place, title=_TITLES.get(name, name)), series, name, view)
     return figure

@@ -13,7 +13,7 @@ from jaxrl.report import charts, curves, grid_pictures, stats
 from jaxrl.report.figure import MAX_LINES, Figure
 from jaxrl.report.grid_maps import GridMap
 from jaxrl.report.rankings import Table, budgets_differ, ranked_table
-from jaxrl.report.series import Series, View, interval, number
+from jaxrl.report.series import Series, View, interval, mean_text, number
 from jaxrl.training.points import env_part, label
 
 SIGNATURE = b'<!doctype html>\n<html lang="en" data-generator="jaxrl">'
@@ -125,14 +125,8 @@ def _one_run(run: Run, view: View) -> Iterator[Block]:
 
 
 def _info_table(ranked: list[Series]) -> Table:
-    rows = [
-        [
-            name,
-            *(number(float(stats.iqm(s.info[name]))).replace("diverged", "none") for s in ranked),
-        ]
-        for name in sorted(ranked[0].info)
-    ]
-    return Table(["IQM in the final evaluation", *(each.label for each in ranked)], rows)
+    rows = [[name, *(mean_text(s.info[name]) for s in ranked)] for name in sorted(ranked[0].info)]
+    return Table(["Mean in the final evaluation", *(each.label for each in ranked)], rows)
 
 
 def _compared(runs: list[Run], view: View) -> Iterator[Block]:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxrl.core.errors import JaxrlError, unknown
+from jaxrl.core.errors import JaxrlError, notify, unknown
 from jaxrl.report.series import Series, View
 from jaxrl.training import Evaluation
 
@@ -44,8 +44,16 @@ def plot(
         named = [(label or "", each) for each in listed]
     baselines = {name: baseline_score(each, metric) for name, each in named if is_baseline(each)}
     runs = [(name, each) for name, each in named if not is_baseline(each)]
-    if not runs or not all(hasattr(result, "series") for _, result in runs):
-        raise JaxrlError("plot takes a Result, or a list or a dict of them. jaxrl.load reads one.")
+    for name, given in runs or [("", None)]:
+        if not hasattr(given, "series"):
+            raise JaxrlError(
+                f"plot needs a Result, not the {type(given).__name__} {name}. "
+                "For a baseline beside it, pass what jaxrl.evaluate returns."
+            )
+    if metric == "episode_return" and named[1:] and any(r.config["eval_env"] for _, r in runs):
+        notify(
+            "These are returns on each run's task of training. For eval_env's, plot eval_return."
+        )
 
     shown: list[Series] = []
     for name, result in runs:
@@ -71,7 +79,7 @@ def baseline_score(baseline: Any, metric: str = "episode_return") -> float:
     if not isinstance(baseline, Evaluation):
         return float(baseline)
     returns = dict.fromkeys(["episode_return", "eval_return"], baseline.returns)
-    scores = returns | {"episode_length": baseline.lengths} | baseline.info
+    scores = returns | {"episode_length": baseline.lengths, **baseline.info}
     if metric not in scores:
         raise unknown("metric of a baseline:", metric, scores)
     return float(np.nanmean(scores[metric]))

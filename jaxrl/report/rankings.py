@@ -26,6 +26,7 @@ def ranked_table(series: Sequence[Series], ranking: stats.Ranking, most: int) ->
         "Diverged": any(np.isnan(each.returns).any() for each in series),
     }
     rows, is_fair = [], not _unlike(series)
+    worst = "diverged" if series[0].rank_by == "return" else "no score"
     for rank, place in enumerate(ranking.order[:most], 1):
         each, estimate = series[place], stats.Estimate(*(x[place] for x in ranking.estimate))
         facts = {
@@ -38,8 +39,8 @@ def ranked_table(series: Sequence[Series], ranking: stats.Ranking, most: int) ->
             [
                 f"{rank}*" if ranking.leaders[place] and is_fair else f"{rank}",
                 *(list(map(show, each.point.values())) or [each.label]),
-                number(estimate.value),
-                interval(estimate, len(each.returns)),
+                number(estimate.value).replace("diverged", worst),
+                interval(estimate, len(each.returns)).replace("diverged", worst),
                 *(facts[name] for name in facts if varies[name]),
             ]
         )
@@ -53,7 +54,8 @@ def verdict(series: Sequence[Series], ranking: stats.Ranking) -> str:
     """Return whether the data can tell the first from the rest."""
     leaders, top = int(ranking.leaders.sum()), series[ranking.order[0]]
     if ranking.estimate.value[ranking.order[0]] == -np.inf:
-        return "More than a quarter of the agents diverged in every one, so none can be ranked."
+        failed = "diverged" if top.rank_by == "return" else "have no score"
+        return f"More than a quarter of the agents {failed} in every one, so none can be ranked."
     if difference := _unlike(series):
         return f"These differ in {difference}, so their order does not show which method is better."
     if len(top.returns) < stats.MIN_SEEDS:

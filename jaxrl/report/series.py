@@ -109,6 +109,11 @@ def number(value: float) -> str:
     return f"{value:,.0f}" if 1e3 <= abs(value) < 1e9 else f"{value + 0:.4g}"
 
 
+def mean_text(scores: np.ndarray) -> str:
+    """Return the mean of those scores that exist."""
+    return number(np.nanmean(scores)) if np.isfinite(scores).any() else "none"
+
+
 def interval(estimate: Estimate, seeds: int, show: Callable[[float], str] = number) -> str:
     if np.isnan(estimate.low):
         return "too few seeds" if seeds < MIN_SEEDS else "scores tie"

@@ -7,6 +7,7 @@ import numpy as np
 
 from jaxrl.core import trees
 from jaxrl.core.errors import Damaged, JaxrlError, notify
+from jaxrl.core.settings import Scheduled
 from jaxrl.execution import programs
 from jaxrl.execution.memory import show_bytes
 from jaxrl.execution.tiles import rows_of
@@ -19,6 +20,7 @@ from jaxrl.runs.result import Result, load
 from jaxrl.runs.storage import files, migrations
 from jaxrl.runs.storage.final_states import FinalStates
 from jaxrl.runs.storage.folder import Folder
+from jaxrl.training.points import hyperparameters
 
 MAX_KEPT_BYTES = 1_000_000_000  # By default.
 
@@ -36,7 +38,9 @@ class Continuation:
             return
         if (path := folder.finished_run(history[-1])) is None:
             reason = (
-                "Repeat its own call first." if job.extends else f"{files.EARLIER}/ has lost it."
+                f"Repeat its own call first. {extension.TO_ABANDON}"
+                if job.extends
+                else f"{files.EARLIER}/ has lost it."
             )
             raise JaxrlError(
                 f"extend needs the finished result of the run in {folder.path}. {reason}"
@@ -49,6 +53,9 @@ class Continuation:
                 raise Damaged(self.shorter.metrics.reason)
             return
         self._resumed = FinalStates(folder.path, history[-1]["total_steps"])
+        fields = hyperparameters(job.groups[0].loop.algo)
+        for name in (n for n in fields if isinstance(fields[n], Scheduled) and job.extends):
+            notify(f"The schedule for {name} goes on from the step that it had reached.")
         for index, group in enumerate(job.to_train[: len(job.groups)] if job.extends else []):
             self._resumed.check(index, group.agent_ids)
             self._grown(index, group, slice(1))

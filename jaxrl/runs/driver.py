@@ -75,6 +75,7 @@ class Driver:
                 self._train_groups()
         except callback.CallbackStop as stop:
             raise self._stopped_by_callback(stop) from stop.__cause__
+        shorter, is_left_out = self.continuation.shorter, "rank_by" not in job.options.chosen
         return Result(
             config=job.config,
             provenance=job.provenance,
@@ -82,7 +83,7 @@ class Driver:
             **self._merged(),
             device=self.executor.device_name(),
             **{name: getattr(self.state, name) for name in SECONDS},
-            rank_by=job.options.rank_by,
+            rank_by=(shorter if shorter and is_left_out else job.options).rank_by,
             out=folder.path if folder else None,
         )
 
@@ -259,7 +260,7 @@ class Driver:
             title = f"{self.job.config['algorithm']}-{self.job.config['env']}"
             with Folder(new_folder(title), overwrite=False) as folder:
                 folder.begin(self.job.record)
-                outcome = f"{self._checkpoint(folder)[1]} Give that as out."
+                outcome = f"{self._checkpoint(folder)[1]} Give that to `run` as out."
         if stop.__cause__ is None:
             return Interrupted(f"{stop} {outcome}", signal=0)
         return JaxrlError(

@@ -20,22 +20,35 @@ from jaxrl.runs.identity import Record
 from jaxrl.training.loop import LoopState
 
 COUNTS = "total_steps", "num_seeds"
+TO_ABANDON = "With overwrite too, extend takes the place of an extension that has not finished."
 
 
 def counts_of(record: Record) -> Keywords:
     return {name: record[name] for name in COUNTS}
 
 
-def new_counts(stored: Record, asked: Keywords) -> Keywords:
-    """Return the counts to extend a run to. One that was left to its default stays as it is."""
-    counts = {
-        name: stored[name] if isinstance(asked[name], Default) else values.whole(name, asked[name])
-        for name in COUNTS
+def counts_meant(stored: Record, asked: Keywords, extend: bool) -> Keywords:
+    """Return a call's counts. With `extend`, one that is left to its default stays as it was.
+
+    That is as it was when this call first extended the run, or else as it is now.
+    """
+    given = {
+        name: values.whole(name, count)
+        for name, count in asked.items()
+        if not (extend and isinstance(count, Default))
     }
+    earlier = (own for own in stored["extended_from"][1:] if given and own | given == own)
+    return next(earlier, counts_of(stored) | given)
+
+
+def new_counts(stored: Record, asked: Keywords) -> Keywords:
+    """Return the counts to extend a run to, or raise if it cannot have them."""
+    counts = counts_meant(stored | {"extended_from": []}, asked, extend=True)
     for name in COUNTS:
         if counts[name] < stored[name]:
             raise JaxrlError(
                 f"extend can only add: the run has {name}={stored[name]:,}, not {counts[name]:,}."
+                + (f" {TO_ABANDON}" if stored["extended_from"] else "")
             )
     swept = stored["sweep"] if isinstance(stored["sweep"], dict) else stored["sweep"][0]
     if "total_steps" in swept and counts["total_steps"] != stored["total_steps"]:

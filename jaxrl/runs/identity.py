@@ -172,6 +172,8 @@ def differences(stored: Record, asked: Record) -> list[str]:
     # A setting that is newer than the stored run was in effect at its default.
     there = {name: here[name] for name in asked["defaults"]["names"] if name in here} | there
     changed = [name for name in here | there if there.get(name) != here.get(name)]
+    if "eval_env" in changed:  # Then all that describes it has too.
+        changed = [name for name in changed if not name.startswith("eval_env_")]
     # Changed settings change the digests too, so those are named only if nothing else is.
     if settings := [name for name in changed if not name.startswith("digests.")]:
         return [

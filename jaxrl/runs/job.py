@@ -43,7 +43,7 @@ class Job:
     stored: Record | None  # That of the run which is in its folder already.
     kept: Keywords  # What that run took from defaults that have changed since.
     options: RunOptions
-    extends: bool = False  # Whether it adds to that run, and has not begun to.
+    extends: bool = False  # Whether the stored run is a shorter one, which this call extends.
 
     @classmethod
     @usual_rules()
@@ -71,7 +71,8 @@ class Job:
             return shorter
         if changed := ", ".join(identity.differences(stored, shorter.record)):
             raise JaxrlError(
-                f"extend changes only total_steps and num_seeds, but the run differs in {changed}."
+                f"extend changes only total_steps and num_seeds, but the run differs in {changed}. "
+                "Give its other settings again."
             )
         longer = sized(counts, extension.extended_record(shorter.record, shorter.groups, counts))
         return dataclasses.replace(longer, stored=stored, extends=True)
@@ -142,7 +143,11 @@ class Job:
         if changed := identity.differences(self.stored, self.record):
             counts = extension.counts_of(self.config)
             is_larger = all(counts[name] >= self.stored[name] for name in counts)
-            if is_larger and all(phrase.startswith(extension.COUNTS) for phrase in changed):
+            if folder != self.options.folder:
+                advice = (
+                    f"It has since been extended, in {self.options.folder}. Choose another folder."
+                )
+            elif is_larger and all(phrase.startswith(extension.COUNTS) for phrase in changed):
                 advice = f"{_EXTEND} Otherwise choose another folder."
             raise JaxrlError(f"{folder} holds a run that differs in {', '.join(changed)}. {advice}")
 

@@ -132,7 +132,7 @@ def merge_seeds(first: Keywords, second: Keywords) -> Keywords:
 
 
 def _with_more_seeds(first: Stack, second: Stack) -> Stack:
-    """Policies that were read from a file may differ from new ones in all but their arrays."""
+    """Only arrays are taken from the first, as a network that was stored is another object."""
     (later, structure), earlier = (
         jax.tree.flatten(second.policies),
         jax.tree.leaves(present(first.policies)),

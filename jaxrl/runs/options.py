@@ -68,8 +68,6 @@ class RunOptions(Settings):
             raise JaxrlError(f"hosts must be what jaxrl.connect returns, not {self.hosts!r}.")
         if not (self.callback is None or callable(self.callback)):
             raise JaxrlError(f"callback must be a function of an event, not {self.callback!r}.")
-        if self.extend and self.overwrite:
-            raise JaxrlError("extend keeps a run and overwrite replaces it. Choose one.")
         _ = self.folder, self.memory_cap
 
     @property

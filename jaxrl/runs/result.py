@@ -130,9 +130,16 @@ class Result:
         """Return one agent's final policy. `index` is as for `returns`."""
         return self._pick(self.stacks, index)
 
-    def best_policy(self, index: int | tuple[int, ...] = 0) -> Policy:
-        """Return one agent's policy from its best evaluation: the latest, if several tie."""
-        return self._pick(self._best_stacks(), index)
+    def best_policy(self, index: int | tuple[int, ...] | None = None) -> Policy:
+        """Return an agent's policy from its best evaluation: the latest, if several tie.
+
+        By default the agent is the one with the highest of `best_returns`.
+        """
+        stacks = self._best_stacks()
+        if index is None:
+            top = np.nan_to_num(np.asarray(self.best_returns), nan=-np.inf).argmax()
+            index = tuple(map(int, np.unravel_index(top, self.returns.shape)))
+        return self._pick(stacks, index)
 
     def _best_stacks(self) -> list[Stack]:
         if not self.best_stacks:

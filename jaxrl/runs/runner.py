@@ -7,18 +7,16 @@ import warnings
 from collections.abc import Callable
 from pathlib import Path
 
-from jaxrl.core import values
 from jaxrl.core.environment import Environment
 from jaxrl.core.errors import JaxrlError, notify
 from jaxrl.core.protocols import Algorithm
-from jaxrl.core.settings import Default
 from jaxrl.core.tracing import usual_rules
 from jaxrl.core.types import Keywords, PyTree
 from jaxrl.execution.cluster import Cluster
 from jaxrl.execution.executor import Executor
 from jaxrl.execution.interrupts import Interrupted, StopRequest, deferred_signals
 from jaxrl.policies import storage
-from jaxrl.runs import distributed, identity
+from jaxrl.runs import distributed, extension, identity
 from jaxrl.runs.driver import Driver
 from jaxrl.runs.job import Job
 from jaxrl.runs.observers.observer import Observer
@@ -60,6 +58,9 @@ def _run(
     make_executor: Callable[[Job, StopRequest], Executor | Cluster],
 ) -> Result:
     began, options, stop = time.perf_counter(), RunOptions(**keywords), StopRequest()
+    if options.extend and options.overwrite and options.folder:
+        Folder(options.folder, overwrite=False).abandon_extension()
+        options = options.replace(overwrite=False)
     folder = folder_for(options, total_steps)
     stored = folder.record() if folder else None
     if options.extend and not stored:
@@ -98,12 +99,7 @@ def folder_for(options: RunOptions, total_steps: int) -> Folder | None:
     if not (stored := folder.record()):
         return folder
     asked = {"total_steps": total_steps, "num_seeds": options.num_seeds}
-    counts = {
-        name: stored[name]
-        if options.extend and isinstance(count, Default)
-        else values.whole(name, count)
-        for name, count in asked.items()
-    }
+    counts = extension.counts_meant(stored, asked, options.extend)
     return Folder(folder.finished_run(counts) or folder.path, overwrite=False)
 
 

@@ -43,6 +43,8 @@ def check_environment(env: object) -> None:
             raise JaxrlError(
                 "Training needs an environment in JAX, from jaxrl.make, not Gymnasium."
             )
+        if isinstance(env, type):
+            raise JaxrlError(f"Pass an instance, {env.__name__}(), not the class itself.")
         shown = repr(env) if isinstance(env, str) else "env"
         raise JaxrlError(
             f"Expected an environment, not a {type(env).__name__}. Pass jaxrl.make({shown})."

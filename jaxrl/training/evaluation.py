@@ -1,12 +1,13 @@
 """Playing a policy: scoring it on fresh episodes, and recording its steps."""
 
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Mapping
+from types import MappingProxyType
+from typing import NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from flax import struct
 from jax import Array
 from jax.typing import ArrayLike
 
@@ -30,8 +31,14 @@ ENDLESS_STEPS = 100_000  # Without a time limit, episodes are scored on this man
 PolicyLike = Policy | Array | Callable[[Observation, Array], PyTree]
 
 
-class Evaluation(struct.PyTreeNode):
-    """Scores, each [episodes]. It unpacks as `returns, lengths`.
+class _Scores(NamedTuple):
+    returns: Array
+    lengths: Array
+
+
+@jax.tree_util.register_pytree_node_class
+class Evaluation(_Scores):
+    """Scores, each [episodes]. As a tuple, it is `returns, lengths`.
 
     Attributes:
         returns: Undiscounted, in the environment's units.
@@ -40,15 +47,19 @@ class Evaluation(struct.PyTreeNode):
             last value as `final_info/NAME`.
     """
 
-    returns: Array
-    lengths: Array
-    info: dict[str, Array] = struct.field(default_factory=dict)
+    info: Mapping[str, Array] = MappingProxyType({})
 
-    def __iter__(self) -> Iterator[Array]:
-        return iter((self.returns, self.lengths))
+    def __new__(cls, returns: Array, lengths: Array, info: Mapping[str, Array] = info) -> Self:
+        self = super().__new__(cls, returns, lengths)
+        self.info = dict(info)
+        return self
 
-    def __getitem__(self, index: int) -> Array:
-        return (self.returns, self.lengths)[index]
+    def tree_flatten(self) -> tuple[PyTree, None]:
+        return (*self, dict(self.info)), None
+
+    @classmethod
+    def tree_unflatten(cls, _: None, parts: PyTree) -> Self:
+        return cls(*parts)
 
 
 @usual_rules()
@@ -75,7 +86,15 @@ def evaluate(
         [-3.0, -3.0]
     """
     policy, greedy = _checked(policy, env, key, greedy)
-    return _evaluate(policy, env, key, values.whole("episodes", episodes, 1, MAX_EPISODES), greedy)
+    count = values.whole("episodes", episodes, 1, MAX_EPISODES)
+    scores = _evaluate(policy, env, key, count, greedy)
+    is_known = isinstance(policy, FunctionPolicy) and not trees.is_traced(scores)
+    if is_known and np.isnan(scores.returns).any():
+        raise JaxrlError(
+            f"The policy function chose an action outside {env.spec.action_space}, or the "
+            "environment paid NaN."
+        )
+    return scores
 
 
 @usual_rules()
@@ -152,6 +171,8 @@ def _step(
     envs = vectorize(env, autoreset=False)
     noise = envs.noise(env_key, episodes.returns.shape)
     env_state, _, outcome = envs.step(episodes.env_state, action, noise)
+    if isinstance(policy, FunctionPolicy):
+        outcome = outcome._replace(reward=jnp.where(policy.allows(action), outcome.reward, jnp.nan))
     return episodes.after(env_state, outcome, memory), outcome
 
 
@@ -180,7 +201,7 @@ def _evaluate(policy: Policy, env: Environment, key: Array, count: int, greedy: 
         lambda c: c[1].any() & (c[0] < limit), step, (jnp.int32(0), jnp.ones(count, bool), record)
     )
     info = {f"info/{name}": mean.total / mean.count for name, mean in sums.items()}
-    info |= {f"final_info/{name}": x for name, x in last.items()}
+    info |= {f"final_info/{n}": jnp.where(jnp.isfinite(x), x, jnp.nan) for n, x in last.items()}
     # Traced action bounds cannot raise if they differ, so they give NaN.
     fits = checks.check_fits("The policy", policy.spec, env)
     return Evaluation(jnp.where(fits, episodes.returns, jnp.nan), episodes.lengths, info)

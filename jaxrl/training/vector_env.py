@@ -11,13 +11,14 @@ from jaxrl.core.environment import (
     NEXT_EPISODE,
     Environment,
     Outcome,
-    TimeLimit,
     Wrapper,
+    is_users_layer,
     layers,
     standard_outcome,
+    with_time_limit,
 )
 from jaxrl.core.masks import standard_mask
-from jaxrl.core.spaces import NO_TIME_LIMIT, Masked, cast_parts, split_mask
+from jaxrl.core.spaces import Masked, cast_parts, split_mask
 from jaxrl.core.types import EnvState, Noise, Observation, PyTree
 
 # A start that is larger than this is computed at the step that may need it, not in advance.
@@ -46,16 +47,12 @@ def vectorize(env: Environment, *, autoreset: bool) -> VectorEnv:
     """Return copies of an environment: under `vmap`, unless it has a `vectorize` of its own."""
     if hasattr(env, "vectorize"):
         return env.vectorize(autoreset=autoreset)
-    if not is_users_own(env):
-        return Vmapped(env, autoreset)
-    if is_users_own(env.unwrapped) and env.max_steps_in_episode < NO_TIME_LIMIT:
-        env = TimeLimit(env, env.max_steps_in_episode)
-    return Vmapped(_Standardized(env), autoreset)
+    return Vmapped(_Standardized(with_time_limit(env)) if is_users_own(env) else env, autoreset)
 
 
 def is_users_own(env: Environment) -> bool:
     """Return whether an environment or any of its wrappers is of a class that is not jaxrl's."""
-    return not all(type(layer).__module__.startswith("jaxrl.") for layer in layers(env))
+    return any(map(is_users_layer, layers(env)))
 
 
 class _Standardized(Wrapper):
@@ -78,8 +75,8 @@ class _Standardized(Wrapper):
         )
         return after, outcome._replace(obs=self._cast(outcome.obs))
 
-    def noise(self, key: Array, shape: tuple[int, ...]) -> Noise:
-        return self.env.noise(key, shape)
+    def step_noise(self, key: Array, shape: tuple[int, ...]) -> Noise:
+        return self.env.step_noise(key, shape)
 
     def _cast(self, obs: Observation) -> Observation:
         spec, (obs, mask) = self.spec, split_mask(obs)
@@ -97,7 +94,7 @@ class Vmapped(NamedTuple):
     def noise(self, key: Array, shape: tuple[int, ...]) -> Noise:
         """With `autoreset`, each step also gets the start that follows if it ends its episode."""
         if not self.autoreset:
-            return self.env.noise(key, shape)
+            return self.env.step_noise(key, shape)
         step_key, reset_key = jax.random.split(key)
         starts: Noise = jax.random.split(reset_key, shape)
         if trees.count_bytes(jax.eval_shape(self.env.reset, key)) <= _MAX_START_BYTES:
@@ -105,7 +102,7 @@ class Vmapped(NamedTuple):
             for _ in shape:
                 reset = jax.vmap(reset)
             starts = reset(starts)
-        return self.env.noise(step_key, shape), starts
+        return self.env.step_noise(step_key, shape), starts
 
     def step(
         self, states: EnvState, actions: Array, noise: Noise

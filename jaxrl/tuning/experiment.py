@@ -18,7 +18,7 @@ from jaxrl.runs.job import Job
 from jaxrl.runs.observers.tensorboard import TensorBoardLogger
 from jaxrl.runs.options import RunOptions, hosts_of
 from jaxrl.runs.result import Result
-from jaxrl.runs.runner import run
+from jaxrl.runs.runner import folder_for, run
 from jaxrl.runs.storage.folder import Folder, set_aside
 from jaxrl.tuning.config.experiments import entries
 from jaxrl.tuning.config.files import read_config
@@ -142,8 +142,11 @@ def _by_folder(
 
 def _stored(folder: Path, config: Config) -> Record | None:
     with _naming(folder.name, config.given["env"]):
-        overwrite = RunOptions(**config.options).overwrite
-    return Folder(folder, overwrite).record()
+        options = RunOptions(**config.options).replace(out=folder)
+        if options.extend and options.overwrite:
+            raise JaxrlError("extend keeps the runs and overwrite replaces them. Choose one.")
+        own = folder_for(options, config.total_steps)
+    return own.record() if own else None
 
 
 def _checked(folder: Path, config: Config, stored: Record | None) -> Job:

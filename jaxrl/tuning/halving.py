@@ -179,7 +179,8 @@ def best_first(result: Result) -> np.ndarray:
     ended = np.isfinite(curves)
     on_the_way = np.where(ended, curves, 0).sum((1, 2)) / np.maximum(ended.sum((1, 2)), 1)
     means = np.nan_to_num(result.scores.mean(-1), nan=-np.inf)
-    return np.lexsort((-on_the_way, -means, -stats.iqm(result.scores)))
+    steps = np.where(result.stopped_at < 0, result.config["total_steps"], result.stopped_at)
+    return np.lexsort((-on_the_way, steps.mean(-1), -means, -stats.iqm(result.scores)))
 
 
 def _is_older_config(file: Path, settings: Keywords) -> bool:

@@ -54,6 +54,8 @@ def test_schedules_are_swept_and_are_part_of_the_identity(tmp_path):
         run(0.25)
     with pytest.raises(jaxrl.JaxrlError, match="learning_rate at step 0 must be between"):
         jaxrl.PPO(learning_rate=lambda step: -1.0)
+    with pytest.raises(jaxrl.JaxrlError, match="not the share of training that remains"):
+        jaxrl.PPO(learning_rate=lambda remaining: 3e-4 * remaining)
 
 
 def test_value_clipping_takes_the_worse_of_two_errors():

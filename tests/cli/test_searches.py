@@ -222,7 +222,7 @@ def test_the_advice_after_a_stop_keeps_the_checkpoint_though_a_file_overwrites(c
 
 
 def test_an_agent_of_a_sweep_gets_the_time_limit_that_it_trained_under():
-    config = describe(jaxrl.PPO(), jaxrl.make("RandomMaze"))
-    result = SimpleNamespace(config=config, settings=[{"env.size": 11}])
+    config = describe(jaxrl.PPO(), jaxrl.make("RandomMaze"), eval_env=None)
+    result = SimpleNamespace(config=config, provenance={}, settings=[{"env.size": 11}])
     assert task_of(result, 0, None, {})[0].max_steps_in_episode == 121
     assert task_of(result, 0, None, {"size": 9})[0].max_steps_in_episode == 81

@@ -108,7 +108,7 @@ def test_a_users_frames_make_a_gif_and_an_mp4(tmp_path):
     jaxrl.render(always(1), Bonus(Lit()), tmp_path / "a.gif")
     with Image.open(tmp_path / "a.gif") as gif:
         greys = [gif.seek(i) or gif.convert("L").getpixel((100, 60)) for i in range(gif.n_frames)]
-    assert greys == [0, 63, 127, 191, 255]
+    assert greys == pytest.approx([0, 63, 127, 191, 255], abs=1)  # A GIF has a palette.
     with pytest.raises(jaxrl.JaxrlError, match=r"Give it a method render\(state\)"):
         jaxrl.render(always(1), Shop(), tmp_path / "b.gif")
     ffmpeg = pytest.importorskip("imageio_ffmpeg")
@@ -120,6 +120,7 @@ def test_a_users_frames_make_a_gif_and_an_mp4(tmp_path):
     "function, message",
     [
         (lambda obs: 1, r"takes \(obs, key\)"),
+        (lambda obs, key: obs, "chose an action outside"),
         (lambda obs, key: 0.5, "must return an action in"),
         (lambda obs, key: jnp.ones(2, int), "must return an action in"),
         (lambda obs, key: 1 if obs > 2 else 0, "Use jnp.where"),
@@ -134,3 +135,31 @@ def test_a_heuristic_gets_a_new_key_at_each_step():
     coin = jaxrl.evaluate(lambda obs, key: jax.random.bernoulli(key), Shop(), KEY, 4000)
     assert (coin.returns.mean(), coin.returns.var()) == pytest.approx((2, 1), abs=0.1)
     np.testing.assert_array_equal(coin.info["info/sale/made"], coin.returns / 4)
+
+
+def test_a_limit_that_a_user_declares_holds_inside_repeats_and_around_a_built_in_task():
+    class Brief(jaxrl.Wrapper):
+        @property
+        def spec(self):
+            return self.env.spec.replace(max_steps_in_episode=3)
+
+    assert jaxrl.rollout(always(1), ActionRepeat(Shop(), 3), KEY, 4).reward.tolist() == [3, 1, 3, 1]
+    steps = jaxrl.rollout(always(0), Brief(jaxrl.make("Maze")), KEY, 6)
+    assert steps.truncated.tolist() == [False, False, True] * 2
+
+
+def test_fields_are_written_as_in_any_dataclass():
+    class Long(Shop):
+        horizon: int = 6
+        noise: float = 0.1
+        name: str = "long"
+
+        @property
+        def spec(self):
+            return super().spec.replace(max_steps_in_episode=self.horizon)
+
+    result = jaxrl.run(jaxrl.QLearning(), Long(), 100, sweep={"env.horizon": [2, 3]})
+    assert result.returns.tolist() == [[2], [3]] and result.config["env"] == "long"
+    for base, body in [(Shop, {"price": 2.0}), (jaxrl.PPO, {"gamma": 2.0})]:
+        with pytest.raises(jaxrl.JaxrlError, match=r"give it a type, as in .* float = 2\.0"):
+            type("Changed", (base,), body)

@@ -63,7 +63,7 @@ def test_three_devices_then_two_hosts_then_one_give_the_bits_of_one_device(alone
         hosts[1].send_signal(signal.SIGINT)  # One host's signal stops them all, with a checkpoint.
         statuses, outputs = ended(hosts)
         assert statuses == [130, 130], outputs
-    with started(command, devices=3) as processes:
+    with started(f"train {RUN} --out {tmp_path}", devices=3) as processes:
         assert "as 3 devices" in ended(processes)[1][0]
     assert resume.same_bits(alone, tmp_path)
 

@@ -23,7 +23,7 @@ def met(env, policy):
     def play(key):
         def step(carry, key):
             action, memory = policy.step(carry[2], carry[1], key)
-            state, outcome = env.step(carry[0], action, env.noise(key, ()))
+            state, outcome = env.step(carry[0], action, env.step_noise(key, ()))
             return (state, outcome.obs, memory), None
 
         first = *env.reset(key), policy.blank_memory()

@@ -142,11 +142,12 @@ def test_schedules_follow_the_new_budget(tmp_path):
 
 
 def test_agents_that_had_stopped_stay_as_they_were(tmp_path):
-    options = dict(num_seeds=6, eval_every=500, stop_at=-25, out=tmp_path)
-    short = jaxrl.run(jaxrl.QLearning(), MAZE, 5000, **options)
-    longer = jaxrl.run(jaxrl.QLearning(), MAZE, 20_000, extend=True, **options)
+    algo = jaxrl.QLearning(learning_rate=0.5, epsilon_start=0.05)
+    options = dict(num_seeds=32, eval_every=500, stop_at=-25, out=tmp_path)
+    short = jaxrl.run(algo, MAZE, 3000, **options)
+    longer = jaxrl.run(algo, MAZE, 20_000, extend=True, **options)
     early = short.stopped_at > 0
-    assert 0 < early.sum() < 6 and (longer.stopped_at[~early] > 5000).all()
+    assert 0 < early.sum() < 32 and (longer.stopped_at[~early] > 3000).all()
     assert_same_bits(*((r.stopped_at[early], r.policies.q_values[early]) for r in (short, longer)))
 
 
@@ -180,3 +181,28 @@ def test_what_cannot_be_extended_is_refused_and_the_run_is_kept(tmp_path, monkey
     same_result(run(400, tmp_path / "b", num_seeds=2, extend=True), short)
     run(400, tmp_path / "c", keep_state=True)
     assert run(800, tmp_path / "c", extend=True).steps_per_agent == 800
+
+
+def test_each_call_of_a_script_that_extends_can_be_repeated_or_corrected(tmp_path, monkeypatch):
+    def run(steps, **options):
+        return jaxrl.run(jaxrl.QLearning(), Shop(), steps, out=tmp_path, **options)
+
+    def script():
+        first = run(400, num_seeds=2, rank_by="info/time")
+        later = run(800, extend=True), run(800, num_seeds=3, extend=True)
+        return [(r.steps_per_agent, len(r.returns), r.rank_by) for r in (first, *later)]
+
+    assert script() == script() == [(s, n, "info/time") for s, n in [(400, 2), (800, 2), (800, 3)]]
+    with pytest.raises(jaxrl.JaxrlError, match="since been extended"):
+        run(400, num_seeds=2, seed=1)
+    nested = shutil.copytree(tmp_path / "state-800", tmp_path / "other/state-800")
+    shutil.copy(tmp_path / "config.json", nested.parent)
+    jaxrl.load(tmp_path).to_csv(tmp_path / "results.csv")
+    with pytest.raises(jaxrl.Interrupted):
+        run(10**6, extend=True, callback=lambda event: True)
+    with pytest.raises(jaxrl.JaxrlError, match="With overwrite too"):
+        run(1200, extend=True)
+    assert run(1200, extend=True, overwrite=True).steps[[99, -1]].tolist() == [400, 1200]
+    assert len(list(nested.iterdir())) == 4
+    run(400, overwrite=True)
+    assert not (tmp_path / "earlier").exists() and list(tmp_path.glob("replaced-*/**/results.csv"))

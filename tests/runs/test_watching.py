@@ -10,6 +10,7 @@ import pytest
 
 import jaxrl
 from jaxrl.execution import waves
+from jaxrl.tuning.halving import best_first
 from jaxrl.wrappers import MapReward
 from tests.helpers import assert_same_bits, same_result, small, stop_after
 from tests.toys import Shop
@@ -231,3 +232,10 @@ def test_evaluation_is_part_of_a_runs_identity(tmp_path):
     ]:
         with pytest.raises(jaxrl.JaxrlError, match=named):
             jaxrl.run(jaxrl.QLearning(), Shop(), 400, **options | change)
+
+
+def test_tuning_breaks_a_tie_for_the_setting_that_stops_first():
+    sweep = {"learning_rate": [0.2, 1.0, 0.5]}
+    options = dict(num_seeds=4, sweep=sweep, eval_every=1000, stop_at=-16)
+    result = jaxrl.run(jaxrl.QLearning(), jaxrl.make("Maze"), 20_000, **options)
+    assert result.solved.all() and best_first(result)[-1] == 0

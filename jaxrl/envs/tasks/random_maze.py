@@ -74,7 +74,7 @@ class RandomMaze(Dynamics):
         state = MazeState(walls, agent, goal)
         return state, self._observe(state)
 
-    def noise(self, key: Array, shape: tuple[int, ...]) -> None:
+    def step_noise(self, key: Array, shape: tuple[int, ...]) -> None:
         return None
 
     def step(self, state: MazeState, action: Array, key: Array) -> tuple[MazeState, Outcome]:

@@ -38,7 +38,7 @@ class TableEnv(Dynamics):
         cell = jnp.asarray(self.mdp.start_states)[which]
         return cell, cell
 
-    def noise(self, key: Array, shape: tuple[int, ...]) -> Array:
+    def step_noise(self, key: Array, shape: tuple[int, ...]) -> Array:
         return jax.random.uniform(key, shape, jnp.float32)
 
     def step(self, state: Array, action: Array, key: Array) -> tuple[Array, Outcome]:

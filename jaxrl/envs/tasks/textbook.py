@@ -117,7 +117,7 @@ class MaximizationBias(Dynamics):
     def reset(self, key: Array) -> tuple[Array, Masked]:
         return jnp.int32(0), Masked(jnp.int32(0), jnp.arange(10) < 2)
 
-    def noise(self, key: Array, shape: tuple[int, ...]) -> Array:
+    def step_noise(self, key: Array, shape: tuple[int, ...]) -> Array:
         return jax.random.normal(key, shape, jnp.float32)
 
     def step(self, state: Array, action: Array, key: Array) -> tuple[Array, Outcome]:

@@ -36,6 +36,7 @@ if TYPE_CHECKING:  # It imports Matplotlib, which is slow.
 
 REPORT = "report.html"
 _BASELINE_EPISODES = 1000
+_PARAMETERS = r" \S+=.*"  # In a heading, after the environment's name.
 
 
 def write_csv(
@@ -98,7 +99,7 @@ def write_figures(
     view, files = View(smooth, xlim, ylim).checked(), dict[Path, figure.Figure]()
     sections = page.sections(_runs(_listed(results), baselines or {}, env), view)
     for number, (heading, blocks) in enumerate(sections, 1):
-        prefix = f"{number} {heading[-50:]} " if sections[1:] else ""
+        prefix = f"{number} {re.sub(_PARAMETERS, '', heading)[-50:]} " if sections[1:] else ""
         for block in blocks:
             for place, drawn in enumerate(block.figures, 1):
                 name = f"{prefix}{block.title} {place if block.figures[1:] else ''}"

@@ -89,7 +89,7 @@ def command_of(config: Keywords, extended_from: Sequence[Keywords] = ()) -> tupl
     ):
         steps = ", then ".join(map(str, budgets))
         notes.append(
-            f"Run it first with --total-steps {steps}. Repeat each with --extend and one --out."
+            f"It had --total-steps {steps} before. Use one --out, and --extend after the first."
         )
     lines = [""]
     for words in map(shlex.join, flags):

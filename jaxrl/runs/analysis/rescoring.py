@@ -58,7 +58,7 @@ def rescore(
     scores: dict[str, np.ndarray] = collections.defaultdict(lambda: np.full(count, np.nan))
     thresholds, diverged = set(), result.diverged
     if values.flag("best", best):
-        result.best_policy((0,) * result.returns.ndim)  # This raises if the run kept none.
+        result.best_policy()  # This raises if the run kept none.
         diverged = np.isnan(np.asarray(result.best_returns))
     for stack in result.best_stacks if best else result.stacks:
         numbers = (stack.settings[:, None] * seeds + np.arange(seeds)).ravel()

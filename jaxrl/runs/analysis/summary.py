@@ -4,7 +4,7 @@ import numpy as np
 
 from jaxrl.core.types import Keywords
 from jaxrl.report import stats
-from jaxrl.report.series import interval, number, reached
+from jaxrl.report.series import interval, mean_text, number, reached
 from jaxrl.runs.result import Result, span
 
 _MAX_INFO = 6
@@ -65,13 +65,10 @@ def _evaluation_rows(result: Result) -> list[tuple[str, str]]:
 
 def info_rows(info: dict[str, np.ndarray]) -> list[tuple[str, str]]:
     """Return a row for each of the first few numbers in `info`, with its means over agents."""
-
-    def mean(scores: np.ndarray) -> str:
-        return f"{np.nanmean(scores):.4g}" if np.isfinite(scores).any() else "none"
-
     names = [name for name in info if name.startswith("info/")][:_MAX_INFO]
     return [
-        (n, f"{mean(info[n])} a step, and {mean(info[f'final_{n}'])} at the last") for n in names
+        (n, f"{mean_text(info[n])} a step, and {mean_text(info[f'final_{n}'])} at the last")
+        for n in names
     ]
 
 

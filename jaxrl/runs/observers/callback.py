@@ -12,7 +12,7 @@ from jaxrl.runs.observers.observer import Event
 
 
 class CallbackStop(Exception):
-    """The callback returned True or, if this has a cause, raised that."""
+    """The callback returned True, or it raised the exception that is this one's cause."""
 
 
 @contextlib.contextmanager
@@ -28,7 +28,10 @@ def session(callback: object, config: Keywords) -> Iterator[None]:
 def report(
     callback: Callable[[Event], object], event: Event, point: int, reported: np.ndarray
 ) -> None:
-    """Call back for those agents that have `reported` no more than `point` points, and count it."""
+    """Give the callback a point, for the agents that it has not had it for.
+
+    `reported` holds how many points it has had for each agent, and is updated.
+    """
     if not (new := reported[event.agents] <= point).any():
         return
     event = event._replace(

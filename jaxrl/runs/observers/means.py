@@ -17,7 +17,7 @@ def check_count(dashboard: str, points: list[Point]) -> None:
 
 
 class Lines:
-    """Those of one wave. Seeds of a setting that train in different waves make different lines."""
+    """A line for each setting in a wave. A setting that spans waves has one in each."""
 
     def __init__(self, agents: np.ndarray, points: list[Point], num_seeds: int) -> None:
         settings, seeds = np.divmod(agents, num_seeds)

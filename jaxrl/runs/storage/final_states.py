@@ -61,7 +61,7 @@ class FinalStates:
 
     def _missing(self) -> JaxrlError:
         return JaxrlError(
-            f"The run in {self.path.parent} did not keep its optimiser and replay (keep_state), "
+            f"{self.path} lacks the run's optimisers and replay (see keep_state), "
             "so it can gain seeds but not steps. To train on from its weights, start a new run "
             "with initial_policy=result.policies."
         )

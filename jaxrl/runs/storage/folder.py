@@ -2,6 +2,7 @@
 
 import contextlib
 import datetime
+import itertools
 import os
 import re
 import shutil
@@ -101,7 +102,7 @@ class Folder:
         return None if self.overwrite or self.is_finished else self.checkpoints.restore()
 
     def finished_run(self, counts: Keywords) -> Path | None:
-        """Return where the run's result with some counts is, if it has or once had those."""
+        """Return the folder of the finished result with these steps and seeds, if there is one."""
         if ((earlier := stored.earlier_folder(self.path, counts)) / SUMMARY).exists():
             return earlier
         record = self.record() if self.is_finished else None
@@ -132,6 +133,18 @@ class Folder:
         if before is None or any(before[name] != record[name] for name in changing):
             stored.write_record(self.path, record)
 
+    def abandon_extension(self) -> None:
+        """Go back to the result that the run was last extended from. Raise if it has finished."""
+        if (record := self.record()) is None:
+            return
+        if (self.path / SUMMARY).exists():
+            raise JaxrlError("extend keeps a finished run and overwrite replaces it. Choose one.")
+        for counts in record["extended_from"][-1:] if not self.finished_run(record) else ():
+            if shorter := self.finished_run(counts):
+                with self:
+                    self.checkpoints.clear()
+                    write_atomically(self.path / CONFIG, (shorter / CONFIG).read_bytes())
+
     def save(self, result: Keywords) -> None:
         self.checkpoints.remove_older()
         stored.write(self.path, result)
@@ -144,7 +157,7 @@ class Folder:
         if (path / CONFIG).exists():
             with cls(path, overwrite=True) as folder:
                 folder._clear(start)
-                (path / CONFIG).unlink(missing_ok=True)
+                (path / CONFIG).unlink()
             for empty in (path / EVENTS, path):
                 with contextlib.suppress(OSError):
                     empty.rmdir()
@@ -155,14 +168,12 @@ class Folder:
             for name in (CONFIG, *reversed(_RESULT)):
                 if (self.path / name).exists():
                     write_atomically(earlier / name, (self.path / name).read_bytes())
-        made = (file for file in self.path.rglob("*") if not self._is_own(file))
-        set_aside(self.path, made, aside=earlier)
+        files = (f for f in self.path.rglob("*") if self.path / EARLIER not in f.parents)
+        # A saved policy stays, as the call that resumes the run may name it.
+        set_aside(self.path, (f for f in files if f.suffix != ".safetensors"), aside=earlier)
         self.checkpoints.clear()
         for name in _RESULT:
             (self.path / name).unlink(missing_ok=True)
-
-    def _is_own(self, file: Path) -> bool:
-        return file.parent == self.path and file.name in _OWN
 
     def _clear_states(self, but: str = "") -> None:
         for states in self.path.glob(f"{final_states.PREFIX}[0-9]*"):
@@ -170,11 +181,14 @@ class Folder:
                 final_states.clear(states)
 
     def _clear(self, start: str | None) -> None:
-        set_aside(self.path, (f for f in self.path.rglob("*") if not self._is_own(f)), start)
-        for earlier in self.path.glob(f"{EARLIER}/*-steps-*-seeds"):
-            Folder.discard(earlier, start)
-        with contextlib.suppress(OSError):
-            (self.path / EARLIER).rmdir()
+        earlier = list(self.path.glob(f"{EARLIER}/*-steps-*-seeds"))
+        for folder, name in itertools.product(earlier, (*_RESULT, CONFIG)):
+            (folder / name).unlink(missing_ok=True)
+        inside = (f for f in self.path.rglob("*") if f.parent != self.path or f.name not in _OWN)
+        set_aside(self.path, inside, start)
+        for empty in (*earlier, self.path / EARLIER):
+            with contextlib.suppress(OSError):
+                empty.rmdir()
         # In this order, a kill at any point leaves the old run whole or plainly unfinished.
         for name in _RESULT:
             (self.path / name).unlink(missing_ok=True)
@@ -210,18 +224,16 @@ def set_aside(
     except OSError as error:
         raise JaxrlError(f"Cannot move {error.filename} aside: {error.strerror}.") from error
     names = ", ".join(sorted(file.name for file in old)[:5]) + (", …" if old[5:] else "")
-    notify(f"Moved {names}, from the run that is replaced, to {aside}.")
+    notify(f"Moved {names}, made from the earlier result, to {aside}.")
 
 
 def _is_from_a_run(folder: Path, file: Path) -> bool:
     top = file.relative_to(folder).parts[0]
-    is_managed = re.fullmatch(
-        rf"{_REPLACED}.*|checkpoints|{EVENTS}|{EARLIER}|{final_states.PREFIX}\d+", top
-    )
+    is_managed = re.fullmatch(rf"{_REPLACED}.*|checkpoints|{EVENTS}|{final_states.PREFIX}\d+", top)
     if is_managed or not file.is_file():
         return False
-    if file.parent != folder and (file.parent / CONFIG).exists():  # Another run's.
-        return False
+    if any((folder / inner / CONFIG).exists() for inner in file.relative_to(folder).parents[:-1]):
+        return False  # It is another run's.
     with contextlib.suppress(OSError), file.open("rb") as opened:
         suffix = file.suffix.lower()
         found = _MADE_FROM_A_RUN.search(
