@@ -102,6 +102,30 @@ def afterwards(scratch: Path) -> None:
     interleaved({"One checkpoint of those agents": lambda: checkpoints.save(arrays)}, 3)
 
 
+def watching() -> None:
+    """Whole calls of `run` on the main job, once it has compiled."""
+    algo, steps, _ = jaxrl.preset("ppo", "CartPole-v1")
+    env, episodes = jaxrl.make("CartPole-v1"), []
+
+    def watched() -> None:
+        options: Any = dict(eval_every=steps // 10, callback=lambda event: None)
+        episodes.append(jaxrl.run(algo, env, steps, num_seeds=1024, **options).eval_seconds)
+
+    def plain() -> None:
+        episodes.append(-jaxrl.run(algo, env, steps, num_seeds=1024).eval_seconds)
+
+    calls = {
+        "Training and scoring 1,024 agents": plain,
+        "With ten evaluations and a callback": watched,
+    }
+    for call in calls.values():
+        call()
+    before, after = interleaved(calls, 5)
+    added = statistics.median(map(sum, zip(episodes[2::2], episodes[3::2], strict=True)))
+    print(f"| Of which the added episodes | {added:.3g} s |")
+    print(f"| The rest, as a share of the first | {(after - added) / before - 1:+.1%} |")
+
+
 def matrix_share() -> None:
     """A step costs a forward pass to act, two for values, and three for each of four epochs."""
     square, product = jnp.ones((2048, 2048), jnp.float32), jax.jit(jnp.matmul)
@@ -121,7 +145,7 @@ def matrix_share() -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parts = ["starts", "afterwards", "share"]
+    parts = ["starts", "afterwards", "watching", "share"]
     parser.add_argument("--only", nargs="+", choices=parts, default=parts)
     parser.add_argument("--rejax-python", help="a Python that has Rejax, in place of installing it")
     args = parser.parse_args()
@@ -131,6 +155,8 @@ def main() -> None:
             starts(Path(scratch), args.rejax_python)
         if "afterwards" in args.only:
             afterwards(Path(scratch))
+    if "watching" in args.only:
+        watching()
     if "share" in args.only:
         matrix_share()
 

@@ -8,12 +8,14 @@ import tempfile
 import time
 from pathlib import Path
 
-from jaxrl.runs.storage.files import METRICS, POLICIES, SUMMARY
+from jaxrl.runs.storage.files import BEST_POLICIES, METRICS, POLICIES, SUMMARY
 
 RUNS = {
     "ppo": "ppo --num-seeds 64 --total-steps 2.5e6",
     "dqn": "dqn --num-seeds 32 --total-steps 2.5e6 --buffer-size 20000",
     "tabular": "sarsa --env Maze --env-param slip=0.1 --num-seeds 512 --total-steps 2.5e6",
+    "watched": "ppo --num-seeds 64 --total-steps 1e6 --learning-rate 1e-5 --eval-every 2e4 "
+    "--stop-at 450 --eval-env-param gravity=12 --callback builtins:len",
 }
 
 
@@ -54,14 +56,17 @@ def kill_and_resume(flags: str, out: Path, kills: int, rng: random.Random) -> in
 
 
 def same_bits(a: Path, b: Path) -> bool:
-    return all((a / name).read_bytes() == (b / name).read_bytes() for name in (METRICS, POLICIES))
+    names = [name for name in (METRICS, POLICIES, BEST_POLICIES) if (a / name).exists()]
+    return bool(names) and all((a / n).read_bytes() == (b / n).read_bytes() for n in names)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--kills", type=int, default=20)
-    kills = parser.parse_args().kills
-    for name, flags in RUNS.items():
+    parser.add_argument("--only", nargs="+", choices=RUNS, default=RUNS)
+    args = parser.parse_args()
+    for name in args.only:
+        flags, kills = RUNS[name], args.kills
         with tempfile.TemporaryDirectory() as folder:
             whole, broken = Path(folder, "whole"), Path(folder, "broken")
             start(flags, whole).communicate()

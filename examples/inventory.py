@@ -54,11 +54,11 @@ def base_stock(obs: Array, key: Array) -> Array:
 picture = Path(sys.argv[1] if sys.argv[1:] else "runs/examples/inventory.png")
 task = Randomize(Inventory(), demand=jaxrl.Range(2, 10))
 algo = jaxrl.PPO(num_envs=16, num_steps=32, gamma=0.8, learning_rate=0.002)
-options = dict(num_seeds=8, eval_every=10_000, eval_env=task, eval_episodes=256)
+options = dict(num_seeds=8, eval_every=2048, eval_env=task, eval_episodes=256)
 options |= dict(out=picture.with_suffix(""))
 
-jaxrl.run(algo, Shaped(task), 100_000, **options)
-result = jaxrl.run(algo, Shaped(task), 300_000, extend=True, **options)
+jaxrl.run(algo, Shaped(task), 8192, **options)
+result = jaxrl.run(algo, Shaped(task), 40_960, extend=True, **options)
 rule = jaxrl.evaluate(base_stock, task, jax.random.key(0), episodes=4096)
 
 table = result.to_dataframe()[["return", "best_return", "info/fill_rate"]]

@@ -144,10 +144,10 @@ def test_schedules_follow_the_new_budget(tmp_path):
 def test_agents_that_had_stopped_stay_as_they_were(tmp_path):
     algo = jaxrl.QLearning(learning_rate=0.5, epsilon_start=0.05)
     options = dict(num_seeds=32, eval_every=500, stop_at=-25, out=tmp_path)
-    short = jaxrl.run(algo, MAZE, 3000, **options)
+    short = jaxrl.run(algo, MAZE, 4000, **options)
     longer = jaxrl.run(algo, MAZE, 20_000, extend=True, **options)
     early = short.stopped_at > 0
-    assert 0 < early.sum() < 32 and (longer.stopped_at[~early] > 3000).all()
+    assert 0 < early.sum() < 32 and (longer.stopped_at[~early] > 4000).all()
     assert_same_bits(*((r.stopped_at[early], r.policies.q_values[early]) for r in (short, longer)))
 
 
