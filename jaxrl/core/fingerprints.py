@@ -105,7 +105,7 @@ def _body_digest(program: Jaxpr, known: dict[int, str]) -> str:
         options = [
             (key, read(value) if key.endswith("_jaxpr") else parameter(value))
             for key, value in sorted(equation.params.items())
-            if key != "name"
+            if key not in ("name", "unroll")  # Loops are unrolled on a GPU alone.
         ]
         lines.append((name, list(map(atom, equation.invars)), options))
         numbers |= {v: (len(lines), i) for i, v in enumerate(equation.outvars)}  # type: ignore[misc]

@@ -10,6 +10,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from jaxrl.core import unrolling
 from jaxrl.core.types import Scalar
 
 
@@ -99,4 +100,4 @@ def _sum_backwards(terms: Array, ended: Array, decay: Scalar) -> Array:
         total = term + decay * jnp.where(episode_ended, 0.0, later)
         return total, total
 
-    return jax.lax.scan(step_back, jnp.zeros_like(terms[0]), (terms, ended), reverse=True)[1]
+    return unrolling.scan(step_back, jnp.zeros_like(terms[0]), (terms, ended), reverse=True)[1]

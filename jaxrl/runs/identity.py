@@ -136,7 +136,7 @@ def provenance(
             "source": getattr(algo, "default_source", None),
             "names": defaults,
         },
-        "schedules": [dataclasses.asdict(group.loop.schedule) for group in groups],
+        "schedules": plain([dataclasses.asdict(group.loop.schedule) for group in groups]),
         "extended_from": stored["extended_from"] if stored else [],
         "code": {
             "parts": {name: fingerprint._asdict() for name, fingerprint in code.items()},

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxrl import ops
-from jaxrl.core import trees
+from jaxrl.core import trees, unrolling
 from jaxrl.core.environment import NEXT_EPISODE, Environment, Outcome
 from jaxrl.core.protocols import Mean, Metrics, Transition
 from jaxrl.core.types import EnvState, Noise, Observation, PyTree
@@ -62,7 +62,7 @@ def collect(
         episodes = episodes._replace(env_state=env_state, obs=obs)
         return episodes, (transition, info_numbers(outcome), after.returns, after.lengths)
 
-    episodes, (batch, info, returns, lengths) = jax.lax.scan(step, episodes, noise)
+    episodes, (batch, info, returns, lengths) = unrolling.scan(step, episodes, noise)
     count = batch.ended.sum()
     ended = {
         "episode_return": Mean(returns.sum(where=batch.ended), count),

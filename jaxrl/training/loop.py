@@ -11,7 +11,7 @@ from jax.flatten_util import ravel_pytree
 from jax.typing import ArrayLike
 
 from jaxrl import ops
-from jaxrl.core import trees, values
+from jaxrl.core import trees, unrolling, values
 from jaxrl.core.environment import Environment
 from jaxrl.core.protocols import Algorithm, Clock, Mean
 from jaxrl.core.spaces import Spec
@@ -121,8 +121,10 @@ class Loop(struct.PyTreeNode):
             agent, sums = _iterate(self, carry[0], own, first + i.astype(jnp.uint32))
             return agent, jax.tree.map(jnp.add, carry[1], sums)
 
-        zeros = jax.tree.map(lambda _: jnp.float32(0), loop_state.totals)
-        agent, sums = jax.lax.fori_loop(np.int32(0), count, iterate, (loop_state.agent, zeros))
+        carry = loop_state.agent, jax.tree.map(lambda _: jnp.float32(0), loop_state.totals)
+        start = np.int32(0)
+        unroll = unrolling.trips_to_unroll(iterate, start, carry) if type(count) is int else None
+        agent, sums = jax.lax.fori_loop(start, count, iterate, carry, unroll=unroll)
         ends, rounding = self.schedule.point_ends.astype(np.uint32), loop_state.rounding
         point = (block >= ends).sum()
         if self.schedule.blocks <= ops.LONG_SUM * len(ends):

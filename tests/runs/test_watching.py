@@ -59,7 +59,7 @@ def test_watching_changes_no_bit_and_neither_does_a_stop(name, tmp_path, monkeyp
         return jaxrl.run(small(name), env, 3200, num_seeds=3, eval_episodes=4, **options)
 
     events, again = [], []
-    whole = run(eval_every=500, callback=events.append)
+    whole = run(eval_every=100, callback=events.append)
     same_result(whole, run())
     assert [event.step for event in events] == whole.steps.tolist()
     for metric, curves in whole.metrics.items():
@@ -67,8 +67,8 @@ def test_watching_changes_no_bit_and_neither_does_a_stop(name, tmp_path, monkeyp
     assert_same_bits(events[-1].eval_returns, whole.eval_returns)
     assert all((event.eval_steps <= event.step).all() for event in events)
 
-    options = dict(eval_every=500, callback=again.append, out=tmp_path, checkpoint_seconds=0)
-    stop_after(monkeypatch, 4)
+    options = dict(eval_every=100, callback=again.append, out=tmp_path, checkpoint_seconds=1e-9)
+    stop_after(monkeypatch, 5)  # A checkpoint follows each block, so one evaluation is done.
     with pytest.raises(jaxrl.Interrupted):
         run(**options)
     resumed = run(**options | {"checkpoint_seconds": None})

@@ -96,7 +96,7 @@ def read(out: Path, network: object) -> Keywords:
                 warnings.warn(f"{unfinished} This is its result before extend.", stacklevel=3)
                 return read(shorter, network)
         raise JaxrlError(unfinished)
-    summary = _read_summary(out / SUMMARY)
+    summary = _read_summary(out / SUMMARY, has_rank_by=record.get("format") not in (1, 2, 3))
     arrays = _read_arrays(out / METRICS, summary, is_checked=record.get("format") != 1)
     shape = arrays["returns"].shape
     arrays = without_evaluations(shape) | {"eval_info": {}} | arrays
@@ -127,9 +127,10 @@ def read(out: Path, network: object) -> Keywords:
     )
 
 
-def _read_summary(path: Path) -> dict[str, Any]:
+def _read_summary(path: Path, has_rank_by: bool) -> dict[str, Any]:
     summary, problem = _read_json(path)
-    if missing := [n for n in (*_FACTS, "returns", "steps_per_agent") if n not in summary]:
+    names = *_FACTS, "returns", "steps_per_agent", *["rank_by"] * has_rank_by
+    if missing := [name for name in names if name not in summary]:
         return Incomplete(summary, _damage(path, problem or f"it has no {missing[0]}"))
     return summary
 
