@@ -36,6 +36,10 @@ class Discrete(struct.PyTreeNode):
     def __str__(self) -> str:
         return f"Discrete({self.n})"
 
+    def sample(self, key: Array) -> Array:
+        """Return one at random."""
+        return jax.random.randint(key, (), 0, self.n, self.dtype)
+
 
 class MultiDiscrete(struct.PyTreeNode):
     """Several choices at once: action i is one of `0, ..., sizes[i] - 1`."""
@@ -68,6 +72,10 @@ class MultiDiscrete(struct.PyTreeNode):
     def __str__(self) -> str:
         return f"MultiDiscrete{self.sizes}"
 
+    def sample(self, key: Array) -> Array:
+        """Return a combination at random."""
+        return jax.random.randint(key, self.shape, 0, np.array(self.sizes), self.dtype)
+
     def from_index(self, index: Array) -> Array:
         """Return the combination with a number. The last choice changes fastest."""
         choices: list[Array] = []
@@ -98,6 +106,11 @@ class Box(struct.PyTreeNode):
 
     def __str__(self) -> str:
         return f"Box{self.shape}"
+
+    def sample(self, key: Array) -> Array:
+        """Return an action at random: uniform within the bounds, or in [-1, 1] without both."""
+        unit = jax.random.uniform(key, self.shape, "float32", -1, 1)
+        return unit if self.low is None else self.from_unit(unit)
 
     @property
     def bounded(self) -> Array:

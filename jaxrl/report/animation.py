@@ -2,6 +2,7 @@
 
 import io
 import itertools
+import subprocess
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
@@ -100,14 +101,17 @@ def _mp4(frames: Iterator[Image.Image], steps: int, fps: float) -> bytes:
     first = next(frames)
     size = first.width + first.width % 2, first.height + first.height % 2  # As H.264 needs.
     with tempfile.TemporaryDirectory() as scratch:
-        file, comment = Path(scratch, "episode.mp4"), f"comment={SIGNATURE.decode()}"
-        video = imageio_ffmpeg.write_frames(
-            str(file), size, fps=fps, macro_block_size=2, output_params=["-metadata", comment]
-        )
-        next(video)
-        for frame in itertools.chain([first], frames):
-            canvas = Image.new("RGB", size, "white")
-            canvas.paste(frame)
-            video.send(canvas.tobytes())
-        video.close()
+        file = Path(scratch, "episode.mp4")
+        # The package's own writer forks in a way that can deadlock beside JAX's threads.
+        source = f"-v error -f rawvideo -pix_fmt rgb24 -s {size[0]}x{size[1]} -r {fps} -i -".split()
+        target = ["-pix_fmt", "yuv420p", "-metadata", f"comment={SIGNATURE.decode()}", str(file)]
+        command = [imageio_ffmpeg.get_ffmpeg_exe(), *source, *target]
+        with subprocess.Popen(command, stdin=subprocess.PIPE) as ffmpeg:
+            assert ffmpeg.stdin
+            for frame in itertools.chain([first], frames):
+                canvas = Image.new("RGB", size, "white")
+                canvas.paste(frame)
+                ffmpeg.stdin.write(canvas.tobytes())
+        if ffmpeg.returncode:
+            raise JaxrlError(f"ffmpeg could not write the MP4 (status {ffmpeg.returncode}).")
         return file.read_bytes()

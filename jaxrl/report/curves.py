@@ -54,6 +54,7 @@ def panels(series: Sequence[Series], names: Sequence[str], view: View) -> Figure
     figure = Figure(9.5, 2.3 * rows)
     for place, name in enumerate(names, 1):
         _draw(figure.add_subplot(rows, 3, place, title=_TITLES.get(name, name)), series, name, view)
+    figure.supxlabel("Steps of each agent", size="medium")
     return figure
 
 

@@ -58,7 +58,7 @@ class RunOptions(Settings):
         None, "Keep what more steps would need. By default, if that is under 1 GB."
     )
     rank_by: str = setting("return", "Rank by this, such as final_info/success or -info/cost.")
-    progress: bool = setting(True, "Show a bar, on a terminal or in a notebook.")
+    progress: bool = setting(True, "Show a bar, on a terminal or in a notebook with ipywidgets.")
     hosts: Hosts | None = setting(None, "What `connect` returns, to share the run among machines.")
 
     def check(self) -> None:

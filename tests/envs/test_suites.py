@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from PIL import Image
 
 import jaxrl
 from jaxrl.core.spaces import split_mask
@@ -100,3 +101,16 @@ def test_no_masked_action_is_taken_in_jumanji(name):
         name, (np.arange(3), action)
     )
     assert raw.action_mask[place].all()
+
+
+@pytest.mark.parametrize(
+    "name", ["brax/inverted_pendulum", "navix/Empty-5x5-v0", "jumanji/Snake-v1"]
+)
+def test_a_suites_task_is_drawn_as_it_moves(name, tmp_path):
+    pytest.importorskip(name.partition("/")[0])
+    env, file = jaxrl.make(name), tmp_path / "a.gif"
+    jaxrl.render(lambda _, key: env.spec.action_space.sample(key), env, file, max_steps=5)
+    with Image.open(file) as gif:
+        first = np.asarray(gif.convert("L"), int)[40:]  # Below the caption.
+        gif.seek(gif.n_frames - 1)
+        assert 0 < (abs(np.asarray(gif.convert("L"))[40:] - first) > 50).mean() < 0.2

@@ -1,8 +1,9 @@
-"""The progress bar. It shows on a terminal or in a notebook, and nowhere else."""
+"""The progress bar. It shows on a terminal or in a notebook that has ipywidgets."""
 
 import datetime
 import math
 import time
+from importlib.util import find_spec
 from typing import Self
 
 import numpy as np
@@ -16,7 +17,8 @@ from jaxrl.runs.observers.observer import Event, Observer
 class ProgressBar(Observer):
     def __init__(self, job: Job) -> None:
         console = Console(stderr=True)
-        is_visible = job.options.progress and (console.is_terminal or console.is_jupyter)
+        can_show = find_spec("ipywidgets") if console.is_jupyter else console.is_terminal
+        is_visible = job.options.progress and bool(can_show)
         self.metric_names = ("episode_return",) if is_visible else ()
         self._bar = Progress(
             TextColumn("{task.description}", markup=False),
