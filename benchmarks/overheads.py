@@ -105,25 +105,25 @@ def afterwards(scratch: Path) -> None:
 def watching() -> None:
     """Whole calls of `run` on the main job, once it has compiled."""
     algo, steps, _ = jaxrl.preset("ppo", "CartPole-v1")
-    env, episodes = jaxrl.make("CartPole-v1"), []
+    env, seconds = jaxrl.make("CartPole-v1"), []
 
-    def watched() -> None:
-        options: Any = dict(eval_every=steps // 10, callback=lambda event: None)
-        episodes.append(jaxrl.run(algo, env, steps, num_seeds=1024, **options).eval_seconds)
-
-    def plain() -> None:
-        episodes.append(-jaxrl.run(algo, env, steps, num_seeds=1024).eval_seconds)
+    def run(**options: Any) -> None:
+        result, whole = timed(lambda: jaxrl.run(algo, env, steps, num_seeds=1024, **options))
+        seconds.append((whole, result.eval_seconds))
 
     calls = {
-        "Training and scoring 1,024 agents": plain,
-        "With ten evaluations and a callback": watched,
+        "Training and scoring 1,024 agents": run,
+        "With ten evaluations and a callback": lambda: run(eval_every=steps // 10, callback=len),
     }
     for call in calls.values():
         call()
-    before, after = interleaved(calls, 5)
-    added = statistics.median(map(sum, zip(episodes[2::2], episodes[3::2], strict=True)))
-    print(f"| Of which the added episodes | {added:.3g} s |")
-    print(f"| The rest, as a share of the first | {(after - added) / before - 1:+.1%} |")
+    interleaved(calls, 11)
+    (whole, scoring), (watching, episodes) = np.reshape(seconds[2:], (-1, 2, 2)).transpose(1, 2, 0)
+    added = episodes - scoring
+    print(f"| Of which the added episodes | {np.median(added):.3g} s |")
+    print(
+        f"| The rest, as a share of the first | {np.median((watching - added) / whole) - 1:+.1%} |"
+    )
 
 
 def matrix_share() -> None:

@@ -160,13 +160,13 @@ class Driver:
     def _train_wave(self, group: Group, agents: np.ndarray, status: Status, seconds: float) -> None:
         """Advance a wave to the end, in rounds of about `seconds`."""
         end, blocks = group.loop.schedule.blocks, 1
+        evaluations = self.job.scoring.ends(group.loop.schedule)
         seconds = min(seconds, self.job.options.checkpoint_seconds or seconds)
         self._report_points(group, agents, 0, status.blocks)
         while status.blocks < end:
             began, before = time.perf_counter(), status
-            # A small remainder is not worth a round of its own.
-            is_last = end - before.blocks <= 1.25 * blocks
-            status = self.executor.advance(end if is_last else before.blocks + blocks)
+            blocks = _round_length(blocks, end - before.blocks, evaluations - before.blocks)
+            status = self.executor.advance(before.blocks + blocks)
             # Growth is capped, as early blocks can be far cheaper than later ones.
             blocks = min(math.ceil(blocks * seconds / (time.perf_counter() - began)), 16 * blocks)
             lap = self._lap()
@@ -271,3 +271,11 @@ class Driver:
         """Return the seconds since the last lap."""
         before, self._last_lap = self._last_lap, time.perf_counter()
         return self._last_lap - before
+
+
+def _round_length(wanted: int, to_end: int, to_evaluations: np.ndarray) -> int:
+    """Return about `wanted` blocks: up to the end or to an evaluation, where tiles pause anyway."""
+    if to_end <= 1.25 * wanted:
+        return to_end
+    near = to_evaluations[(to_evaluations > wanted / 2) & (to_evaluations <= 2 * wanted)]
+    return int(near[abs(near - wanted).argmin()]) if len(near) else wanted

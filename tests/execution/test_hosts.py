@@ -97,6 +97,19 @@ def test_two_hosts_make_one_folder_and_return_it_when_asked_again(tmp_path, cli)
     assert resume.same_bits(tmp_path / "one", tmp_path / "first")
 
 
+@pytest.mark.long
+def test_two_hosts_extend_a_run_with_its_evaluations(tmp_path, cli):
+    command = "train sarsa --env Maze --env-param slip=0.1 --eval-every 1000 --stop-at -20"
+    longer = f"{command} --num-seeds 7 --total-steps 2e4 --extend"
+    for out in ("one", "two"):
+        assert cli(f"{command} --num-seeds 5 --total-steps 5e3 --out {out}")[0] == 0
+    assert cli(f"{longer} --out one")[0] == 0
+    with started(*[f"{longer} --out {tmp_path / 'two'}"] * 2) as hosts:
+        statuses, outputs = ended(hosts)
+    assert statuses == [0, 0], outputs
+    assert resume.same_bits(tmp_path / "one", tmp_path / "two")
+
+
 @pytest.mark.parametrize(
     "flag, words", [("--seed 1", "differs in seed"), ("--config no", "read no")]
 )
