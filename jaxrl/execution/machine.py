@@ -9,8 +9,16 @@ import psutil
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from jaxrl.core.types import Keywords, PyTree
+from jaxrl.core.unrolling import platform
 
 Devices = tuple[jax.Device, ...]
+
+_GPU_OPTIONS = {
+    # Hosts compile apart, so none may wait for the others to share the tuning of kernels.
+    "xla_gpu_shard_autotuning": False,
+    # Small kernels that do not depend on each other run side by side.
+    "xla_gpu_command_buffer_scheduling_mode": "CONCURRENT",
+}
 
 
 def devices() -> Devices:
@@ -20,7 +28,7 @@ def devices() -> Devices:
 
 
 def on_cpu() -> bool:
-    return devices()[0].platform == "cpu"
+    return platform() == "cpu"
 
 
 def count_cores() -> int:
@@ -147,8 +155,7 @@ def jit_over_devices(
 def compiler_options(cores_busy: bool) -> Keywords:
     """Return XLA's options for a tile. They apply to that one program, not to the process."""
     if not on_cpu():
-        # Hosts compile apart, so none may wait for the others to share the tuning of kernels.
-        return {"xla_gpu_shard_autotuning": False} if devices()[0].platform == "gpu" else {}
+        return _GPU_OPTIONS if platform() == "gpu" else {}
     return {
         # Half the compile time, at no cost in speed.
         "xla_backend_optimization_level": 1,

@@ -1,0 +1,53 @@
+"""What a GPU would be given, run here."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import jaxrl
+from jaxrl.core import unrolling
+from jaxrl.execution.tiles import equations
+from tests.helpers import same_result, small, stop_after
+
+
+def as_on(platform, monkeypatch):
+    monkeypatch.setattr(unrolling, "platform", lambda: platform)
+    jax.clear_caches()
+
+
+@pytest.mark.parametrize(
+    "platform, operations, trips",
+    [("gpu", 1, 32), ("gpu", 300, 8), ("gpu", 4000, 1), ("cpu", 1, 1)],
+)
+def test_a_loop_is_unrolled_as_far_as_its_body_is_small(platform, operations, trips, monkeypatch):
+    def step(total, x):
+        for _ in range(operations):
+            total = jax.lax.add(total, x)
+        return total, None
+
+    as_on(platform, monkeypatch)
+    program = jax.make_jaxpr(lambda xs: unrolling.scan(step, 0.0, xs))(jnp.ones(100))
+    assert [e.params["unroll"] for e in equations(program) if "unroll" in e.params] == [trips]
+
+
+def test_a_run_stopped_on_a_gpu_resumes_on_a_cpu(tmp_path, monkeypatch):
+    def run(**options):
+        return jaxrl.run(jaxrl.QLearning(), jaxrl.make("Maze", slip=0.1), 3000, **options)
+
+    as_on("gpu", monkeypatch)
+    stop_after(monkeypatch, 2)
+    with pytest.raises(jaxrl.Interrupted):
+        run(out=tmp_path, checkpoint_seconds=1e-9)
+    as_on("cpu", monkeypatch)
+    same_result(run(out=tmp_path), run())
+
+
+def test_an_unrolled_rollout_gives_the_same_update(monkeypatch):
+    def weights(platform):
+        as_on(platform, monkeypatch)
+        algo, env = small("ppo", num_steps=11), jaxrl.make("CartPole-v1")
+        return jax.tree.leaves(jaxrl.train(algo, env, jax.random.key(0), 88).policy.params)
+
+    for unrolled, rolled in zip(weights("gpu"), weights("cpu"), strict=True):
+        np.testing.assert_allclose(unrolled, rolled, atol=1e-5)
