@@ -9,7 +9,7 @@ import psutil
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from jaxrl.core.types import Keywords, PyTree
-from jaxrl.core.unrolling import platform
+from jaxrl.ops.unrolling import platform
 
 Devices = tuple[jax.Device, ...]
 

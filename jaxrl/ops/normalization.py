@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from flax import struct
 from jax import Array
 
-from jaxrl.core import unrolling
+from jaxrl.ops import unrolling
 
 _FLOORS = 1e-36, 1e-8  # The least and the most that is added to a variance.
 

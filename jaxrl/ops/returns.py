@@ -10,8 +10,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxrl.core import unrolling
 from jaxrl.core.types import Scalar
+from jaxrl.ops import unrolling
 
 
 def td_targets(rewards: Array, next_values: Array, terminated: Array, *, gamma: Scalar) -> Array:

@@ -8,10 +8,11 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxrl import ops
-from jaxrl.core import trees, unrolling
+from jaxrl.core import trees
 from jaxrl.core.environment import NEXT_EPISODE, Environment, Outcome
 from jaxrl.core.protocols import Mean, Metrics, Transition
 from jaxrl.core.types import EnvState, Noise, Observation, PyTree
+from jaxrl.ops import unrolling
 from jaxrl.training.vector_env import vectorize
 
 

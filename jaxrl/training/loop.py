@@ -11,11 +11,12 @@ from jax.flatten_util import ravel_pytree
 from jax.typing import ArrayLike
 
 from jaxrl import ops
-from jaxrl.core import trees, unrolling, values
+from jaxrl.core import trees, values
 from jaxrl.core.environment import Environment
 from jaxrl.core.protocols import Algorithm, Clock, Mean
 from jaxrl.core.spaces import Spec
 from jaxrl.core.types import AgentState, Noise, Observation, PyTree, Scalar
+from jaxrl.ops import unrolling
 from jaxrl.policies import Policy
 from jaxrl.training import checks, collection
 from jaxrl.training.schedule import Schedule

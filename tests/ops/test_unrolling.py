@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 import jaxrl
-from jaxrl.core import unrolling
 from jaxrl.execution.tiles import equations
+from jaxrl.ops import unrolling
 from tests.helpers import same_result, small, stop_after
 
 
