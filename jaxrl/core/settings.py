@@ -5,6 +5,7 @@ import dataclasses
 import enum
 import functools
 import inspect
+import itertools
 import math
 import types
 import typing
@@ -204,6 +205,9 @@ class Settings:
     # The fields that were given, and where the others came from. JAX's copies forget both.
     chosen: ClassVar[frozenset[str]] = frozenset()
     default_source: ClassVar[Literal["class", "preset"] | None] = None
+    preset_fields: ClassVar[frozenset[str]] = frozenset()
+    # These take the place of the class's defaults on a simulator outside JAX.
+    simulator_defaults: ClassVar[dict[str, Any]] = {}
 
     def __init__(self, **given: object) -> None:
         vars(self)["default_source"] = "class"
@@ -213,9 +217,22 @@ class Settings:
     def with_defaults(cls, defaults: dict[str, Any], **given: object) -> Self:
         """Return an instance for which `defaults`, such as a preset, stand in for the class's."""
         self = object.__new__(cls)
-        vars(self)["default_source"] = "preset"
+        vars(self).update(default_source="preset", preset_fields=frozenset(defaults))
         self._fill(defaults | given, chosen=given)
         return self
+
+    def for_simulators(self) -> Self:
+        """Return a copy with `simulator_defaults` where no user, preset or subclass has decided."""
+        if self.default_source is None:
+            return self
+        subclasses = itertools.takewhile(
+            lambda cls: "simulator_defaults" not in vars(cls), type(self).__mro__
+        )
+        decided = self.chosen.union(self.preset_fields, *map(inspect.get_annotations, subclasses))
+        changes = {n: v for n, v in self.simulator_defaults.items() if n not in decided}
+        copied = copy.copy(self)
+        copied._fill(values.own_fields(self) | changes, self.chosen)
+        return copied
 
     @property
     def ignored_fields(self) -> dict[str, str]:

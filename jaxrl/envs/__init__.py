@@ -1,6 +1,8 @@
 """Environments, and `make`, which builds any of them."""
 
+import functools
 from collections.abc import Callable
+from types import FunctionType, MethodType
 
 from jaxrl.core.environment import Environment
 from jaxrl.core.errors import JaxrlError, match
@@ -8,6 +10,7 @@ from jaxrl.core.mdp import MDP
 from jaxrl.core.tracing import usual_rules
 from jaxrl.core.types import PyTree
 from jaxrl.envs.adapters.brax import Brax
+from jaxrl.envs.adapters.gymnasium import EnvPool, Gymnasium, from_callable, is_gymnasium
 from jaxrl.envs.adapters.gymnax import builders as gymnax
 from jaxrl.envs.adapters.jumanji import Jumanji
 from jaxrl.envs.adapters.navix import Navix
@@ -19,7 +22,9 @@ from jaxrl.envs.tasks.random_maze import RandomMaze
 from jaxrl.envs.tasks.table import TableEnv
 from jaxrl.envs.wrappers import FrameStack
 
-SUITES: dict[str, type[SuiteEnv]] = {cls.suite: cls for cls in (Brax, Navix, Jumanji)}
+Suite = type[SuiteEnv | Gymnasium | EnvPool]
+_SUITES: list[Suite] = [Brax, Navix, Jumanji, Gymnasium, EnvPool]
+SUITES = {cls.suite: cls for cls in _SUITES}
 _BUILT_IN: dict[str, Callable[..., Dynamics]] = {
     "Maze": Maze.build,
     "RandomMaze": RandomMaze,
@@ -35,7 +40,9 @@ _BUILT_IN: dict[str, Callable[..., Dynamics]] = {
 
 @usual_rules()
 def make(env: object, /, *, frame_stack: int = 1, **params: PyTree) -> Environment:
-    """Return an environment, given an id, a gymnax `Environment` or an `MDP`.
+    """Return an environment, given an id, a gymnax `Environment`, an `MDP` or a simulator.
+
+    A simulator is a `gymnasium.Env` class, or a function that returns an instance of one.
 
     Keywords set its parameters. Floats may be traced, so `make` works under `jit` and `vmap`.
     With `finite_horizon`, the time limit is part of the task, and nothing is bootstrapped past it.
@@ -53,6 +60,8 @@ def make(env: object, /, *, frame_stack: int = 1, **params: PyTree) -> Environme
     if isinstance(env, MDP):
         env.check()
         return Task.create(TableEnv(env), **params)
+    if is_gymnasium(env) or isinstance(env, FunctionType | MethodType | functools.partial):
+        return from_callable(env, params)
     if not isinstance(env, str):
         return gymnax.from_object(env, params)
     name = canonical_id(env)
@@ -69,13 +78,13 @@ def environment_ids() -> list[str]:
     return [*_BUILT_IN, *gymnax.ids()]
 
 
-def suite_of(name: str) -> type[SuiteEnv] | None:
+def suite_of(name: str) -> Suite | None:
     suite, slash, _ = str(name).partition("/")
     return SUITES.get(suite.strip().lower()) if slash else None
 
 
 def canonical_id(name: str) -> str:
-    """Return the id that `name` stands for, in any letter case."""
+    """Return the id that `name` stands for, in any letter case. A task in JAX comes first."""
     if suite := suite_of(name):
         task = name.partition("/")[2]
         task = task[6:] if task.lower().startswith("navix-") else task
@@ -87,4 +96,6 @@ def canonical_id(name: str) -> str:
             raise JaxrlError(
                 f"To read a maze, use the id Maze with the parameter file={name}."
             ) from None
-        return match("environment", name, environment_ids())
+    ids = environment_ids()
+    found = match("environment", name, [*ids, *Gymnasium.names()])
+    return found if found in ids else f"gymnasium/{found}"

@@ -24,6 +24,7 @@ from jaxrl.core.spaces import (
     split_mask,
 )
 from jaxrl.core.types import EnvState, Keywords, Noise, Observation, PyTree
+from jaxrl.simulators.calls import map_handles
 
 
 class FrameStack(Wrapper):
@@ -114,9 +115,10 @@ class ActionRepeat(Wrapper):
             return state, standard_outcome(outcome)
 
         def repeat(before: tuple[EnvState, Outcome], key: Array) -> tuple[PyTree, None]:
-            state, outcome = step(before[0], key)
+            ended = before[1].terminated | before[1].truncated
+            state, outcome = step(map_handles(lambda own: own.only(~ended), before[0]), key)
             after = state, outcome._replace(reward=before[1].reward + outcome.reward)
-            return trees.select(before[1].terminated | before[1].truncated, before, after), None
+            return trees.select(ended, before, after), None
 
         keys = jax.random.split(key, self.repeat)
         nothing = jax.tree.map(jnp.zeros_like, step.eval_shape(state, key)[1])

@@ -108,4 +108,6 @@ class Executor:
 
     def release(self) -> None:
         """Free the wave's memory."""
+        if self._wave:
+            self._wave.close()
         self._wave = None

@@ -17,8 +17,11 @@ from jaxrl.core.trees import count_bytes
 from jaxrl.execution import machine, programs
 from jaxrl.execution.programs import AgentConfig, Programs
 from jaxrl.execution.tiles import equations, tile_width
+from jaxrl.simulators.calls import simulator_of
+from jaxrl.simulators.pool import pool
 from jaxrl.training import points
 from jaxrl.training.agent import Scoring
+from jaxrl.training.evaluation import SIMULATORS_AT_ONCE
 from jaxrl.training.loop import Loop
 
 # On a CPU a larger wave is no faster, and only makes checkpoints slower.
@@ -91,7 +94,22 @@ class Planner:
         )
         self._state, self._excess = count_bytes(shapes), 0.0
         self._on_host = self._state * (self.copies + (self.budget.accelerator is None))
+        self._simulated = self.loop.has_simulators
+        if self._simulated:  # Its state is not donated, so that a failure leaves the last one.
+            self._on_host += self._simulator_bytes() + self._state
         self.result_bytes = self.agents * count_bytes(scored)
+
+    def _simulator_bytes(self) -> int:
+        """Return the memory of one agent's simulators, and set aside that of their processes."""
+        training = simulator_of(self.loop.env)
+        scoring = simulator_of(self.loop.env if self.loop.eval_env is None else self.loop.eval_env)
+        counts = self.loop.algo.num_envs, min(self.scoring.episodes, SIMULATORS_AT_ONCE)
+        used = [(own.built, n) for own, n in zip((training, scoring), counts, strict=True) if own]
+        apart = [own.facts["process_bytes"] for own, _ in used if not own.blueprint.in_process]
+        processes = max(apart, default=0) * min(pool.size, self.agents * sum(counts))
+        taken = self.budget.taken and self.budget.taken + processes
+        self.budget = self.budget._replace(host=self.budget.host - processes, taken=taken)
+        return sum(own.facts["copy_bytes"] * count for own, count in used)
 
     def check(self, results: int) -> None:
         """Raise, without compiling, if the agents plainly cannot fit beside all groups' results."""
@@ -106,6 +124,12 @@ class Planner:
             return
         training, scoring = map(_largest_array, (self._program, self._scoring))
         needed = self._on_host + 2 * max(training, scoring)
+        if self._simulated and self._on_host > 10 * self._state + 10 * self._results:
+            raise JaxrlError(
+                f"One agent's simulators need {show_bytes(self._on_host)}, and there is room for "
+                f"{show_bytes(host)}. Lower num_envs or eval_episodes, or allow more memory."
+                f"{self._least(needed)}"
+            )
         if self._results < max(needed, _CPU_TILE_BYTES):
             raise self._too_large(needed, host - self._results, scoring > self._state + training)
         raise JaxrlError(
@@ -116,7 +140,7 @@ class Planner:
 
     def best_width(self, concurrency: int) -> int:
         widest = max(int(_CPU_TILE_BYTES // self._state), 1) if machine.on_cpu() else None
-        return tile_width(self.agents, self._program, concurrency, widest)
+        return tile_width(self.agents, self._program, concurrency, widest, self._simulated)
 
     def plan(self, width: int, resumed_width: int) -> Plan:
         """Return the plan with tiles of `width` if they fit. Narrower ones round differently.
@@ -125,7 +149,9 @@ class Planner:
         """
         host_room = self.budget.host - self._results
         most_on_host = host_room // max(self._on_host, 1)  # Agents.
-        devices = machine.devices()[: int(min(-(-self.agents // width), most_on_host))]
+        tiles = 1 if self._simulated else -(-self.agents // width)
+        devices = machine.devices()[: int(min(tiles, most_on_host))]
+        resumed_width = resumed_width or self.agents * self._simulated
         most_on_host //= len(devices)
         # From here on, everything is for one device.
         held, allowed = self._on_host, host_room / len(devices)

@@ -1,5 +1,6 @@
 """`jit(vmap(f))` that keeps every core and device busy."""
 
+import contextlib
 import functools
 from collections.abc import Callable
 from typing import TypeVar
@@ -15,7 +16,9 @@ from jaxrl.core.errors import JaxrlError
 from jaxrl.core.tracing import KEPT_PROGRAMS
 from jaxrl.core.types import PyTree
 from jaxrl.execution import machine
-from jaxrl.execution.tiles import in_threads, join_rows, over_tile, rows_of, tile_width
+from jaxrl.execution.tiles import equations, in_threads, join_rows, over_tile, rows_of, tile_width
+from jaxrl.simulators.calls import simulator_p
+from jaxrl.simulators.pool import pool
 
 T = TypeVar("T")
 
@@ -47,14 +50,21 @@ def parallel(function: Callable[..., T]) -> Callable[..., T]:
         if closes_over_tracers or any(isinstance(x, Tracer) for x in (*leaves, jnp.zeros(()))):
             return jax.vmap(single)((args, kwargs))  # Inside another transformation.
         agents = len(leaves[0])
-        width = tile_width(agents, program.jaxpr, machine.concurrency())
+        simulated = any(equation.primitive is simulator_p for equation in equations(program))
+        width = tile_width(agents, program.jaxpr, machine.concurrency(), None, simulated)
+        devices = machine.devices()[: 1 if simulated else -(-agents // width)]
+        with pool.watching() if simulated else contextlib.nullcontext():
+            return jax.block_until_ready(in_tiles((args, kwargs), shapes, agents, width, devices))
+
+    def in_tiles(
+        arguments: PyTree, shapes: PyTree, agents: int, width: int, devices: machine.Devices
+    ) -> PyTree:
         tiles = -(-agents // width)
-        devices = machine.devices()[:tiles]
         tiled = _tiled(single, devices, machine.fills_cores(tiles))
         if width == agents:
-            return tiled((args, kwargs))
+            return tiled(arguments)
         # Slicing and joining on the host compiles nothing.
-        hosted, rows = trees.to_host((args, kwargs)), rows_of(agents, width * len(devices))
+        hosted, rows = trees.to_host(arguments), rows_of(agents, width * len(devices))
         sharded = (machine.shard(trees.take(hosted, row), devices) for row in rows)
         inputs = [trees.with_keys(row, shapes) for row in sharded]
         compiled = tiled.lower(inputs[0]).compile()

@@ -19,6 +19,7 @@ from jaxrl.core.tracing import KEPT_PROGRAMS
 from jaxrl.core.types import PyTree
 from jaxrl.execution import machine
 from jaxrl.execution.tiles import in_this_context, over_tile
+from jaxrl.simulators.calls import simulator_of
 from jaxrl.training import Trained, agent, points
 from jaxrl.training.agent import Evaluations, Scoring
 from jaxrl.training.loop import Loop, LoopState
@@ -54,6 +55,7 @@ class Programs(NamedTuple):
     score: Compiled
     scratch: dict[str, int]  # The bytes that each needs while it runs.
     evaluate: Compiled | None = None  # Only with `eval_every`.
+    restart: Wrapped | None = None  # Only for a simulator. It is compiled if a run resumes.
 
 
 @functools.partial(jax.jit, static_argnames="scoring")
@@ -68,6 +70,12 @@ def advance(
     state: LoopState, loop: Loop, config: AgentConfig, first: Array, stop: Array
 ) -> LoopState:
     return points.loop_at(loop, config.point).advance(state, first, stop)
+
+
+def restart(
+    state: LoopState, loop: Loop, config: AgentConfig, block: Array, scoring: Scoring
+) -> LoopState:
+    return points.loop_at(loop, config.point).restart(state, block)
 
 
 @functools.partial(jax.jit, static_argnames="scoring")
@@ -148,7 +156,10 @@ def _compiled(
         starting = stage(start, [False, True]).lower(loop, configs)
         state, jobs = starting.out_info, {"start": pool.submit(in_this_context(starting.compile))}
         split = [True, False, True, True, False]
-        jitted = machine.jit_over_devices(advancing, split, devices, cores_busy, donate_argnums=0)
+        donated = () if loop.has_simulators else 0  # If one fails, the state before is saved.
+        jitted = machine.jit_over_devices(
+            advancing, split, devices, cores_busy, donate_argnums=donated
+        )
         lowered = jitted.lower(state, loop, configs, firsts, np.uint32(0))
         jobs["advance"] = pool.submit(in_this_context(lowered.compile))
         lowered = stage(score, [True, False, True]).lower(state, loop, configs)
@@ -159,4 +170,6 @@ def _compiled(
             jobs["evaluate"] = pool.submit(in_this_context(lowered.compile))
     stages: PyTree = {name: job.result() for name, job in jobs.items()}
     scratch = {name: own.memory_analysis().temp_size_in_bytes for name, own in stages.items()}
+    if simulator_of(loop.env):
+        stages["restart"] = stage(restart, [True, False, True, False])
     return Programs(**stages, scratch=scratch)

@@ -31,8 +31,13 @@ _PRODUCT_BYTES = 3_000_000  # A product of larger arrays waits on memory, howeve
 _ASSUMED_TRIPS = 8  # For a loop whose length is only known when it runs.
 
 
-def tile_width(agents: int, program: Jaxpr, concurrency: int, widest: int | None = None) -> int:
-    """Return the width of tiles, given one agent's program and how many tiles run at once."""
+def tile_width(
+    agents: int, program: Jaxpr, concurrency: int, widest: int | None = None, exact: bool = False
+) -> int:
+    """Return the width of tiles, given one agent's program and how many tiles run at once.
+
+    An `exact` width divides the agents, so that no simulator is stepped for padding.
+    """
     width = agents
     if machine.on_cpu():
         operations, written = _work(program)
@@ -44,6 +49,8 @@ def tile_width(agents: int, program: Jaxpr, concurrency: int, widest: int | None
     width = max(min(width, widest or agents), 1)
     # Of the widths near that, take the widest that wastes little on padding and idle concurrency.
     widths = range(min(width, _divide_up(agents, concurrency)), 0, -1)
+    if exact:
+        return next(w for w in widths if agents % w == 0)
     load = {w: w * _divide_up(agents, w * concurrency) for w in widths[: width // 2 + 1]}
     least = min(load.values())
     return next(w for w in load if load[w] <= 1.02 * least)

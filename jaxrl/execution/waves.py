@@ -1,11 +1,13 @@
 """A wave: the agents that are in this machine's memory together."""
 
+import itertools
 import re
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import jax
 import numpy as np
+from jax import Array
 
 from jaxrl.core import trees
 from jaxrl.core.errors import JaxrlError
@@ -15,6 +17,7 @@ from jaxrl.execution.interrupts import StopRequest
 from jaxrl.execution.memory import Plan
 from jaxrl.execution.programs import AgentConfig, Scored
 from jaxrl.execution.tiles import in_threads, join_rows, rows_of
+from jaxrl.simulators.calls import after_closing, watching
 from jaxrl.training.agent import points_counted
 from jaxrl.training.loop import LoopState
 
@@ -33,6 +36,7 @@ class Wave:
         self.configs = [machine.shard(trees.take(configs, row), plan.devices) for row in rows]
         self.done = np.zeros((len(rows), len(plan.devices)), np.uint32)  # Blocks, for each tile.
         self.states = self._restore(restored, rows) if restored and self.agents else self._start()
+        self._must_restart = np.full(len(rows), bool(restored and plan.programs.restart))
         self._eval_ends = plan.scoring.ends(self.loop.schedule)
         self._seconds = np.zeros((len(rows), 2))  # That each row has trained, and been evaluated.
         for row in range(len(rows)):
@@ -52,10 +56,12 @@ class Wave:
     def advance(self, target: int) -> float:
         """Bring every tile up to a number of blocks. Return evaluations' share of the time."""
         self._seconds[:] = 0
-        in_threads(
-            lambda row: self._advance(row, target), range(len(self.states)), self.plan.workers
-        )
+        self._each(lambda row: self._advance(row, target), range(len(self.states)))
         return float(self._seconds[:, 1].sum() / (self._seconds.sum() or 1))
+
+    def _each(self, function: Callable[[PyTree], PyTree], rows: Sequence[PyTree]) -> list[PyTree]:
+        with watching(self.loop.env, self.loop.eval_env, is_signalled=lambda: self.stop.signal):
+            return in_threads(function, rows, self.plan.workers)
 
     def _advance(self, row: int, target: int) -> None:
         """Train a row, and pause at each evaluation on the way."""
@@ -68,14 +74,17 @@ class Wave:
                 (self.loop, self.configs[row]),
                 machine.shard(done.copy(), self.plan.devices),
             )
+            if self._must_restart[row] and programs.restart:
+                restarted = programs.restart(self.states[row], *inputs, done[0])
+                self.states[row], self._must_restart[row] = jax.block_until_ready(restarted), False
             state = jax.block_until_ready(programs.advance(self.states[row], *inputs, first, stop))
-            done[:], trained = np.maximum(done, stop), time.perf_counter()
+            trained = time.perf_counter()
             if is_due and programs.evaluate:
                 evals = programs.evaluate(state, *inputs, np.int32(index))
                 state = state._replace(evals=jax.block_until_ready(evals))
                 self._seconds[row, 1] += time.perf_counter() - trained
             self._seconds[row, 0] += trained - began
-            self.states[row] = state
+            self.states[row], done[:] = state, np.maximum(done, stop)
             self._skip_stopped(row)
 
     def _skip_stopped(self, row: int) -> None:
@@ -91,10 +100,19 @@ class Wave:
             inputs = self.states[row], self.loop, self.configs[row]
             return None if self.stop.signal else self.plan.programs.score(*inputs)
 
-        rows = in_threads(score, range(len(self.states)), self.plan.workers)
+        rows = self._each(score, range(len(self.states)))
         if not all(rows):
             return None
         return to_named_arrays("finished", join_rows(rows, self.agents)) if rows else {}
+
+    def close(self) -> None:
+        """Close any simulators that the agents train on."""
+
+        def close(state: LoopState) -> Array:
+            return after_closing(self.loop.env, state.agent.episodes, np.zeros(()))
+
+        if self.plan.programs.restart:
+            self._each(close, list(itertools.compress(self.states, ~self._must_restart)))
 
     def metrics(self, names: Sequence[str] | None, points: slice) -> Arrays:
         """Return some metrics, or all, as [agents, points]."""
@@ -127,7 +145,7 @@ class Wave:
 
     def _start(self) -> list[LoopState]:
         start = self.plan.programs.start
-        return in_threads(lambda row: start(self.loop, row), self.configs, self.plan.workers)
+        return self._each(lambda row: start(self.loop, row), self.configs)
 
     def _restore(self, arrays: Arrays, rows: np.ndarray) -> list[LoopState]:
         like, width = self.plan.programs.start.out_info, self.plan.width

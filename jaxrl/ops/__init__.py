@@ -1,5 +1,6 @@
 """Pure maths on arrays. Everything here works under `jit` and `vmap`."""
 
+from jaxrl.ops.cuts import cut_episodes
 from jaxrl.ops.distributions import (
     ActorDistribution,
     Categorical,
@@ -64,6 +65,7 @@ __all__ = [
     "clipped_surrogate_loss",
     "clipped_value_loss",
     "conjugate_gradient",
+    "cut_episodes",
     "discounted_returns",
     "explained_variance",
     "gae",

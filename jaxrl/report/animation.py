@@ -19,12 +19,14 @@ from jaxrl.core.spaces import split_mask
 from jaxrl.core.types import EnvState, FilePath, Observation
 from jaxrl.envs import drawing
 from jaxrl.report.series import number
+from jaxrl.simulators.pool import pool
 from jaxrl.training.evaluation import Evaluation, PolicyLike, play
 
 SIGNATURE = b"Made by jaxrl"
 MAX_FRAMES = 5000
 
 
+@pool.filming()
 def render(
     policy: PolicyLike,
     env: Environment,

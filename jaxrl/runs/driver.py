@@ -28,6 +28,7 @@ from jaxrl.runs.result import Result
 from jaxrl.runs.state import SECONDS, RunState
 from jaxrl.runs.storage import migrations
 from jaxrl.runs.storage.folder import Folder
+from jaxrl.simulators.processes import SimulatorError
 
 # A round advances every tile of a wave to the same block. It is long enough to hide the cost of
 # each call, and short enough for signals and the progress bar. Its length changes no result.
@@ -56,6 +57,7 @@ class Driver:
         self.state = RunState(**seconds)
         self._last_lap, self._last_checkpoint = began, time.perf_counter()
         self._checkpoint_cost = self._expected_cost = 0.0  # In seconds.
+        self._has_begun = False
 
     def train(self) -> Result:
         """Return the result, resuming from the folder's newest checkpoint if it has one."""
@@ -74,7 +76,11 @@ class Driver:
             with callback.session(job.options.callback, job.config):
                 self._train_groups()
         except callback.CallbackStop as stop:
-            raise self._stopped_by_callback(stop) from stop.__cause__
+            raise self._stopped(stop, None if stop.__cause__ else 0) from stop.__cause__
+        except SimulatorError as error:
+            if not self._has_begun:
+                raise
+            raise self._stopped(error, self.executor.stop_signal() or None) from None
         shorter, is_left_out = self.continuation.shorter, "rank_by" not in job.options.chosen
         return Result(
             config=job.config,
@@ -128,6 +134,7 @@ class Driver:
         finished_before, _ = state.count_finished, self._lap()
         while (first := state.count_finished) < group.agents:
             stop, status = self._start_wave(index, first, tiling)
+            self._has_begun = True
             agents = group.agent_numbers[first:stop]
             for observer in self.observers:
                 if first == finished_before or status.steps:
@@ -252,8 +259,8 @@ class Driver:
         failure += " Any earlier one is kept."
         return not cause, failure if cause else f"The run is saved in {folder.path}."
 
-    def _stopped_by_callback(self, stop: callback.CallbackStop) -> BaseException:
-        """Save the run, in a new folder if it has none, and return what to raise."""
+    def _stopped(self, stop: BaseException, signal: int | None) -> BaseException:
+        """Save the run, in a new folder if it has none. Without a `signal`, return an error."""
         if self.folder:
             outcome = self._checkpoint(self.folder)[1]
         else:
@@ -261,8 +268,8 @@ class Driver:
             with Folder(new_folder(title), overwrite=False) as folder:
                 folder.begin(self.job.record)
                 outcome = f"{self._checkpoint(folder)[1]} Give that to `run` as out."
-        if stop.__cause__ is None:
-            return Interrupted(f"{stop} {outcome}", signal=0)
+        if signal is not None:
+            return Interrupted(f"{stop}{chr(10) if signal else ' '}{outcome}", signal)
         return JaxrlError(
             f"{stop}\n{outcome} Repeat the call to resume, leaving out any overwrite."
         )

@@ -26,6 +26,7 @@ from jaxrl.runs.storage import migrations
 from jaxrl.runs.sweep import Sweep
 from jaxrl.training import checks
 from jaxrl.training.agent import Scoring
+from jaxrl.training.loop import suited
 from jaxrl.training.points import at_point
 
 _ADVICE = "Choose another folder, or replace that run with --overwrite (overwrite=True in Python)."
@@ -58,6 +59,7 @@ class Job:
         """Return the job, or raise for its mistakes. `stored` is the record in its folder."""
         checks.check_algorithm(algo)
         checks.check_environment(env)
+        algo = suited(algo, env)
         if not (options.extend and stored):
             return cls._create(algo, env, total_steps, options, stored)
 

@@ -5,7 +5,7 @@ from importlib import metadata
 from pathlib import Path
 
 _LIBRARIES = "jax", "flax", "optax", "gymnax"
-_SUITES = "brax", "jumanji", "navix"
+_SUITES = "brax", "jumanji", "navix", "gymnasium", "envpool"
 
 
 def own_version() -> str:

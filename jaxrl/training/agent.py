@@ -18,6 +18,7 @@ from jaxrl.core.protocols import Algorithm
 from jaxrl.core.tracing import jit_recent, usual_rules
 from jaxrl.core.types import PyTree
 from jaxrl.policies import Policy
+from jaxrl.simulators.calls import after_closing, watched
 from jaxrl.training.evaluation import evaluate
 from jaxrl.training.loop import Loop, LoopState
 from jaxrl.training.schedule import Schedule
@@ -152,15 +153,14 @@ def train(
     target = None if stop_at is None else float(values.scalar("stop_at", stop_at))
     scoring = Scoring(values.whole("eval_episodes", eval_episodes), eval_greedy, every, target)
     scoring.check(loop.schedule)
-    return _train(loop, key, scoring)
+    return watched(lambda: _train(loop, key, scoring), env, eval_env)
 
 
 def _train_agent(loop: Loop, key: Array, scoring: Scoring) -> Trained:
     state = begin(loop, key, scoring)
     if scoring.every is None:
-        return finish(
-            loop, loop.advance(state, np.uint32(0), np.uint32(loop.schedule.blocks)), scoring
-        )
+        state = loop.advance(state, np.uint32(0), np.uint32(loop.schedule.blocks))
+        return after_closing(loop.env, state.agent.episodes, finish(loop, state, scoring))
     typed_key = key if trees.is_key(key) else jax.random.wrap_key_data(key)
     eval_key = jax.random.fold_in(jax.random.clone(typed_key), 3)  # Training has 0 to 2.
     ends = jnp.asarray([0, *loop.schedule.eval_ends(scoring.every)], jnp.uint32)
@@ -170,9 +170,9 @@ def _train_agent(loop: Loop, key: Array, scoring: Scoring) -> Trained:
         return state._replace(evals=add_evaluation(loop, state, eval_key, i, scoring))
 
     state = jax.lax.fori_loop(0, len(ends) - 1, up_to_evaluation, state)
-    return finish(loop, state, scoring).replace(
-        best_return=score_best(loop, state, eval_key, scoring)
-    )
+    best_return = score_best(loop, state, eval_key, scoring)
+    trained = finish(loop, state, scoring).replace(best_return=best_return)
+    return after_closing(loop.env, state.agent.episodes, trained)
 
 
 _train = jit_recent(_train_agent, static_argnums=2)

@@ -12,6 +12,7 @@ from jaxrl.core.spaces import Box, Discrete, Spec, describe_space, map_parts, sp
 from jaxrl.core.types import Keywords, PyTree
 from jaxrl.networks import Network
 from jaxrl.policies import Policy
+from jaxrl.simulators.calls import handles_in, simulator_of
 from jaxrl.training.vector_env import is_users_own
 
 _MEMBERS = ("num_envs", "num_steps", "init", "act", "update", "policy")
@@ -39,10 +40,8 @@ def check_algorithm(algo: object) -> None:
 
 def check_environment(env: object) -> None:
     if not isinstance(env, Environment):
-        if type(env).__module__.startswith("gymnasium."):
-            raise JaxrlError(
-                "Training needs an environment in JAX, from jaxrl.make, not Gymnasium."
-            )
+        if hasattr(env, "np_random"):
+            raise JaxrlError("Pass jaxrl.make of a Gymnasium environment's id, class or function.")
         if isinstance(env, type):
             raise JaxrlError(f"Pass an instance, {env.__name__}(), not the class itself.")
         shown = repr(env) if isinstance(env, str) else "env"
@@ -70,6 +69,8 @@ def _check_steps(env: Environment) -> None:
 
         first, later = jax.eval_shape(first_step, key, action)
     trees.agreed_dtypes(env.name, "state", first[0], later[0])
+    if len(handles_in(first[0])) != bool(simulator_of(env)):
+        raise JaxrlError(f"To hold a simulator, {env.name} must be a Wrapper of that one alone.")
 
     def check_shape(part: Box | Discrete, x: jax.ShapeDtypeStruct) -> None:
         if x.shape != part.shape:

@@ -20,12 +20,14 @@ from jaxrl.core.tracing import jit_recent, usual_rules
 from jaxrl.core.types import EnvState, Observation, PyTree
 from jaxrl.policies import Policy, TablePolicy
 from jaxrl.policies.function import FunctionPolicy
+from jaxrl.simulators.calls import after_closing, simulator_of, watched
 from jaxrl.training import checks, collection
 from jaxrl.training.collection import Episodes
 from jaxrl.training.vector_env import vectorize
 
 MAX_EPISODES = 10_000_000
 ENDLESS_STEPS = 100_000  # Without a time limit, episodes are scored on this many steps.
+SIMULATORS_AT_ONCE = 32  # Further episodes wait their turn.
 
 # A `Policy`, a table of actions or of their probabilities, or a function `(obs, key) -> action`.
 PolicyLike = Policy | Array | Callable[[Observation, Array], PyTree]
@@ -87,7 +89,7 @@ def evaluate(
     """
     policy, greedy = _checked(policy, env, key, greedy)
     count = values.whole("episodes", episodes, 1, MAX_EPISODES)
-    scores = _evaluate(policy, env, key, count, greedy)
+    scores = watched(lambda: _evaluate(policy, env, key, count, greedy), env)
     is_known = isinstance(policy, FunctionPolicy) and not trees.is_traced(scores)
     if is_known and np.isnan(scores.returns).any():
         raise JaxrlError(
@@ -112,7 +114,8 @@ def rollout(
         [0, 1, 0, 1]
     """
     policy, greedy = _checked(policy, env, key, greedy)
-    return _rollout(policy, env, key, values.whole("steps", steps, 1, NO_TIME_LIMIT), greedy)
+    steps = values.whole("steps", steps, 1, NO_TIME_LIMIT)
+    return watched(lambda: _rollout(policy, env, key, steps, greedy), env)
 
 
 @usual_rules()
@@ -130,10 +133,16 @@ def play(
         after, outcome = _step(policy, env, episode, jax.random.fold_in(loop_key, time), greedy)
         return after, (after.env_state, outcome._replace(info={}))
 
-    keys = jax.random.split(reset_key, 1)
-    first = collection.begin(env, keys, policy.blank_memory(1), autoreset=False)
-    times = jnp.arange(min(max_steps, env.max_steps_in_episode))
-    states, outcomes = trees.take(trees.to_host(jax.lax.scan(step, first, times)[1]), np.s_[:, 0])
+    def episode() -> PyTree:
+        keys = jax.random.split(reset_key, 1)
+        first = collection.begin(env, keys, policy.blank_memory(1), autoreset=False)
+        last, record = jax.lax.scan(
+            step, first, jnp.arange(min(max_steps, env.max_steps_in_episode))
+        )
+        return after_closing(env, last.env_state, (first, record))
+
+    first, record = watched(episode, env)
+    states, outcomes = trees.take(trees.to_host(record), np.s_[:, 0])
     steps = np.append((outcomes.terminated | outcomes.truncated)[:-1], True).argmax() + 1
     later = trees.take((states, outcomes.obs), slice(steps))
     return *trees.concatenate([trees.to_host(first[:2]), later]), outcomes.reward[:steps]
@@ -178,6 +187,20 @@ def _step(
 
 @functools.partial(jit_recent, static_argnums=(3, 4))
 def _evaluate(policy: Policy, env: Environment, key: Array, count: int, greedy: bool) -> Evaluation:
+    if count <= SIMULATORS_AT_ONCE or not simulator_of(env):
+        return _side_by_side(policy, env, key, count, greedy)
+    turns, rest = divmod(count, SIMULATORS_AT_ONCE)
+    keys = jax.random.split(key, turns + 1)
+    whole = jax.lax.map(
+        lambda k: _side_by_side(policy, env, k, SIMULATORS_AT_ONCE, greedy), keys[1:]
+    )
+    parts = [whole, _side_by_side(policy, env, keys[0], rest, greedy)] if rest else [whole]
+    return jax.tree.map(lambda *each: jnp.concatenate(each, None), *parts)
+
+
+def _side_by_side(
+    policy: Policy, env: Environment, key: Array, count: int, greedy: bool
+) -> Evaluation:
     reset_key, loop_key = jax.random.split(key)
 
     @jax.jit  # So that it is traced once, for the names in `info` and for the loop.
@@ -204,7 +227,8 @@ def _evaluate(policy: Policy, env: Environment, key: Array, count: int, greedy: 
     info |= {f"final_info/{n}": jnp.where(jnp.isfinite(x), x, jnp.nan) for n, x in last.items()}
     # Traced action bounds cannot raise if they differ, so they give NaN.
     fits = checks.check_fits("The policy", policy.spec, env)
-    return Evaluation(jnp.where(fits, episodes.returns, jnp.nan), episodes.lengths, info)
+    scores = Evaluation(jnp.where(fits, episodes.returns, jnp.nan), episodes.lengths, info)
+    return after_closing(env, episodes.env_state, scores)
 
 
 @functools.partial(jit_recent, static_argnums=(3, 4))
@@ -217,5 +241,5 @@ def _rollout(policy: Policy, env: Environment, key: Array, steps: int, greedy: b
     first = collection.begin(env, reset_key[None], policy.blank_memory(1), autoreset=True)
     env_noise = vectorize(env, autoreset=True).noise(env_key, (steps, 1))
     noise = jax.random.split(action_key, steps), env_noise
-    _, batch, info, _ = collection.collect(act, env, first, noise)
-    return trees.take(batch._replace(extras=info), np.s_[:, 0])
+    last, batch, info, _ = collection.collect(act, env, first, noise)
+    return after_closing(env, last.env_state, trees.take(batch._replace(extras=info), np.s_[:, 0]))

@@ -14,13 +14,17 @@ from jaxrl import ops
 from jaxrl.core import trees, values
 from jaxrl.core.environment import Environment
 from jaxrl.core.protocols import Algorithm, Clock, Mean
+from jaxrl.core.settings import Settings
 from jaxrl.core.spaces import Spec
 from jaxrl.core.types import AgentState, Noise, Observation, PyTree, Scalar
 from jaxrl.ops import unrolling
 from jaxrl.policies import Policy
+from jaxrl.simulators.calls import simulator_of
 from jaxrl.training import checks, collection
 from jaxrl.training.schedule import Schedule
 from jaxrl.training.vector_env import vectorize
+
+_RESTARTS = np.uint32(2**32 - 1)  # No block has this number.
 
 
 class Agent(NamedTuple):
@@ -70,9 +74,13 @@ class Loop(struct.PyTreeNode):
         if eval_env is not None:
             checks.check_environment(eval_env)
             checks.check_fits("env", env.spec, eval_env, "eval_env")
-        algo = prepared(algo, env, total_steps)
+        algo = prepared(suited(algo, env), env, total_steps)
         schedule = Schedule.plan(total_steps, algo.num_envs, algo.num_steps, noise_bytes(algo, env))
         return cls(algo, env, schedule, initial_policy, eval_env)
+
+    @property
+    def has_simulators(self) -> bool:
+        return bool(simulator_of(self.env) or simulator_of(self.eval_env))
 
     def start(self, key: Array) -> LoopState:
         typed_key = key if trees.is_key(key) else jax.random.wrap_key_data(key)
@@ -94,6 +102,15 @@ class Loop(struct.PyTreeNode):
         return LoopState(
             loop_key, agent, totals, jnp.zeros(len(jax.tree.leaves(sums)), jnp.float32)
         )
+
+    def restart(self, loop_state: LoopState, block: Array) -> LoopState:
+        """Return `loop_state` with new episodes, for a simulator's own state is never stored."""
+        key = jax.random.fold_in(jax.random.fold_in(loop_state.key, _RESTARTS), block)
+        agent, keys = loop_state.agent, jax.random.split(key, self.algo.num_envs)
+        memory = jax.tree.map(jnp.zeros_like, agent.episodes.memory)
+        episodes = collection.begin(self.env, keys, memory, autoreset=True)
+        state = ops.cut_episodes(agent.state, self.algo.num_envs)
+        return loop_state._replace(agent=agent._replace(state=state, episodes=episodes))
 
     def advance(self, loop_state: LoopState, first: ArrayLike, stop: ArrayLike) -> LoopState:
         """Return `loop_state` after the blocks from `first` up to `stop`, both uint32."""
@@ -142,6 +159,11 @@ class Loop(struct.PyTreeNode):
             lambda total, x: total.at[point].set(x), loop_state.totals, unravel(after)
         )
         return LoopState(loop_state.key, agent, totals, rounding)
+
+
+def suited(algo: Algorithm, env: Environment) -> Algorithm:
+    """Return the algorithm with any defaults that it has for a simulator, whose steps are dear."""
+    return algo.for_simulators() if isinstance(algo, Settings) and simulator_of(env) else algo
 
 
 def prepared(algo: Algorithm, env: Environment, total_steps: int) -> Algorithm:

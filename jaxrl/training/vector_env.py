@@ -20,6 +20,7 @@ from jaxrl.core.environment import (
 from jaxrl.core.masks import standard_mask
 from jaxrl.core.spaces import Masked, cast_parts, split_mask
 from jaxrl.core.types import EnvState, Noise, Observation, PyTree
+from jaxrl.simulators.calls import Handle, handles_in, map_handles, simulator_of
 
 # A start that is larger than this is computed at the step that may need it, not in advance.
 _MAX_START_BYTES = 256
@@ -47,7 +48,8 @@ def vectorize(env: Environment, *, autoreset: bool) -> VectorEnv:
     """Return copies of an environment: under `vmap`, unless it has a `vectorize` of its own."""
     if hasattr(env, "vectorize"):
         return env.vectorize(autoreset=autoreset)
-    return Vmapped(_Standardized(with_time_limit(env)) if is_users_own(env) else env, autoreset)
+    env = _Standardized(with_time_limit(env)) if is_users_own(env) else env
+    return Pooled(env, autoreset) if simulator_of(env) else Vmapped(env, autoreset)
 
 
 def is_users_own(env: Environment) -> bool:
@@ -121,23 +123,65 @@ class Vmapped(NamedTuple):
         if NEXT_EPISODE in outcome.info:
             has_begun, *first = outcome.info[NEXT_EPISODE]
             key = jax.random.fold_in(jax.random.clone(noise), 1)
-            start = trees.select(has_begun, _starting_at(self.env, *first).reset(key), start)
+            start = trees.select(has_begun, _around(self.env, _FixedStart, first).reset(key), start)
         ended = jnp.asarray(outcome.terminated | outcome.truncated)
         return *trees.select(ended, start, (state, outcome.obs)), outcome
 
 
-class _FixedStart(Wrapper):
-    start: tuple[EnvState, Observation]
+class Pooled(NamedTuple):
+    """Copies of a simulator outside JAX. A reset takes effect, so it is made only where needed."""
 
-    def reset(self, key: Array) -> tuple[EnvState, Observation]:
-        return self.start
+    env: Environment
+    autoreset: bool
+
+    def reset(self, keys: Array) -> tuple[EnvState, Observation]:
+        return jax.vmap(self.env.reset)(keys)
+
+    def noise(self, key: Array, shape: tuple[int, ...]) -> Noise:
+        step_key, reset_key = jax.random.split(key)
+        return self.env.step_noise(step_key, shape), jax.random.split(reset_key, shape)
+
+    def step(
+        self, states: EnvState, actions: Array, noise: Noise
+    ) -> tuple[EnvState, Observation, Outcome]:
+        return jax.vmap(self._step)(states, actions, *noise)
+
+    def _step(
+        self, state: EnvState, action: Array, noise: Noise, key: Array
+    ) -> tuple[EnvState, Observation, Outcome]:
+        state, outcome = self.env.step(state, action, noise)
+        ended = jnp.asarray(outcome.terminated | outcome.truncated)
+        finished = handles_in(state)[0].only(ended)
+        if not self.autoreset:
+            closed = simulator_of(self.env).close(finished)
+            return (
+                map_handles(lambda own: trees.select(ended, closed, own), state),
+                outcome.obs,
+                outcome,
+            )
+        start = _around(self.env, _SameCopy, finished).reset(key)
+        return *trees.select(ended, start, (state, outcome.obs)), outcome
+
+
+class _Innermost(Wrapper):
+    start: PyTree
 
     def __getattr__(self, name: str) -> PyTree:
         return getattr(self.env, name)  # The wrappers around it may ask for anything.
 
 
-def _starting_at(env: Environment, state: EnvState, obs: Observation) -> Environment:
-    """Return an environment whose wrappers reset as usual, around a given innermost start."""
+class _FixedStart(_Innermost):
+    def reset(self, key: Array) -> tuple[EnvState, Observation]:
+        return tuple(self.start)
+
+
+class _SameCopy(_Innermost):
+    def reset(self, key: Array) -> tuple[Handle, Observation]:
+        return self.reset_again(self.start, key)
+
+
+def _around(env: Environment, innermost: type[_Innermost], start: PyTree) -> Environment:
+    """Return an environment whose wrappers reset as usual, around another kind of start."""
     if isinstance(env, Wrapper):
-        return env.replace(env=_starting_at(env.env, state, obs))
-    return _FixedStart(env, (state, obs))
+        return env.replace(env=_around(env.env, innermost, start))
+    return innermost(env, start)

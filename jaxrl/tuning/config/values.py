@@ -13,6 +13,7 @@ import flax.linen as nn
 from jaxrl.core.errors import JaxrlError, brief, unknown
 from jaxrl.core.settings import Code, Field
 from jaxrl.core.types import PyTree
+from jaxrl.envs import is_gymnasium
 
 
 def literal(text: object) -> PyTree:
@@ -66,7 +67,14 @@ def names_code(name: object) -> bool:
 
 def env_source(name: str | None) -> object:
     """Return what `make` takes: an id as it is, or the environment that `MODULE:NAME` builds."""
-    return imported(name, call=True) if names_code(name) else name
+    if not names_code(name):
+        return name
+    if is_gymnasium(builder := imported(name, call=False)):
+        return builder
+    if is_gymnasium(built := imported(name, call=True)):  # Each copy is built in its own process.
+        built.close()
+        return builder
+    return built
 
 
 def imported(name: object, call: bool) -> PyTree:

@@ -47,13 +47,9 @@ def from_object(env: GymnaxObject, params: Keywords) -> Task:
     env, defaults = env if is_pair else (env, None)
     if isinstance(env, type):
         raise JaxrlError(f"Pass an instance, {env.__name__}(), not the class itself.")
-    if any(cls.__module__.startswith(("gymnasium.", "gym.")) for cls in type(env).__mro__):
-        raise JaxrlError(
-            "An environment must be written in JAX, so a Gymnasium one cannot be used."
-        )
     if not (hasattr(env, "step") or hasattr(env, "step_env")) or not hasattr(env, "action_space"):
         raise JaxrlError(
-            "make takes an id, a jaxrl.MDP, or an environment with gymnax's reset, step and "
+            "make takes an id, a jaxrl.MDP, a simulator, or an object with gymnax's step and "
             f"action_space, alone or in a pair with its parameters. It got a {type(env).__name__}."
         )
     if defaults is None:

@@ -1,0 +1,178 @@
+"""Starting a worker, asking it things, and finding out why it does not answer."""
+
+import dataclasses
+import functools
+import itertools
+import os
+import pickle
+import signal
+import sys
+import tempfile
+import threading
+import time
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import psutil
+
+from jaxrl.core.errors import JaxrlError, brief
+from jaxrl.core.fingerprints import is_users
+from jaxrl.core.types import Keywords
+
+_KEYS = itertools.count()
+_ENVIRONMENT = {
+    **dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1"),
+    "PYGAME_HIDE_SUPPORT_PROMPT": "1",
+}
+
+
+class SimulatorError(JaxrlError):
+    """A simulator raised, died or hung. The message has its own traceback."""
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Blueprint:
+    """How to build copies of one simulator. It equals only itself, so it can key jit's cache."""
+
+    name: str
+    kind: Any  # A class from `copies`.
+    source: Any  # What that class builds from. It is pickled, unless it runs in this process.
+    options: Keywords
+    in_process: bool
+    timeout: float  # In seconds, for one answer.
+    layout: Any = None  # A `worker.Layout`, once it has been probed.
+    key: int = dataclasses.field(init=False, default_factory=_KEYS.__next__)
+
+    @functools.cached_property
+    def record(self) -> np.dtype:
+        return self.layout.record
+
+
+def pickled(source: Any, creator: Any) -> bytes:
+    """Return a source for another process, with a user's module as it is now in this one."""
+    import cloudpickle
+
+    module = sys.modules.get(getattr(creator, "__module__", ""))
+    if module and is_users(module):
+        cloudpickle.register_pickle_by_value(module)
+        try:
+            return cloudpickle.dumps(source)
+        except (TypeError, ValueError, AttributeError, pickle.PicklingError):
+            pass  # It uses a global such as a lock or a C library, which an import makes anew.
+        finally:
+            cloudpickle.unregister_pickle_by_value(module)
+    try:
+        return cloudpickle.dumps(source)
+    except (TypeError, ValueError, AttributeError, pickle.PicklingError) as error:
+        raise JaxrlError(
+            f"The simulator cannot be sent to another process ({brief(error)}). Create that "
+            "object inside its constructor, or pass in_process=True to make."
+        ) from None
+
+
+class Worker:
+    """A process of its own. loky starts it without importing the user's script again."""
+
+    def __init__(self) -> None:
+        from loky.backend import get_context
+
+        from jaxrl.simulators import worker
+
+        context: Any = get_context("loky")
+        self.lock, self.knows = threading.Lock(), set[int]()
+        self.crashes = tempfile.NamedTemporaryFile("r", prefix="jaxrl-")  # noqa: SIM115
+        self.connection, theirs = context.Pipe()
+        arguments = theirs, self.crashes.name, os.getpid()
+        env = _ENVIRONMENT | dict(os.environ)
+        self.process = context.Process(target=worker.serve, args=arguments, env=env)
+        self.process.start()
+        theirs.close()
+
+    def send(self, blueprint: Blueprint, method: str, argument: Any) -> None:
+        setup = None
+        if blueprint.key not in self.knows:
+            self.knows.add(blueprint.key)
+            setup = blueprint.kind, blueprint.source, blueprint.options, blueprint.layout
+        if isinstance(argument, np.ndarray):  # Pickling an array would take longer than a step.
+            argument = argument.tobytes(), len(argument)
+        try:
+            self.connection.send_bytes(pickle.dumps((blueprint.key, setup, method, argument)))
+        except OSError:
+            raise self._died(blueprint) from None
+
+    def receive(self, blueprint: Blueprint, must_stop: Callable[[], bool]) -> Any:
+        deadline = time.perf_counter() + blueprint.timeout
+        try:
+            while not self.connection.poll(0.2):
+                if must_stop():
+                    raise self._hung(f"{blueprint.name} was stopped while it was here")
+                if time.perf_counter() > deadline:
+                    raise self._hung(
+                        f"{blueprint.name} gave no answer within its simulator_timeout of "
+                        f"{blueprint.timeout:g} s. It was here"
+                    )
+            failure, answer = pickle.loads(self.connection.recv_bytes())
+        except (EOFError, OSError):
+            raise self._died(blueprint) from None
+        if failure:
+            raise SimulatorError(f"{blueprint.name} raised an error:\n{failure}")
+        return answer
+
+    def _hung(self, what: str) -> SimulatorError:
+        os.kill(self.process.pid, signal.SIGUSR1)
+        time.sleep(0.3)
+        return SimulatorError(f"{what}:\n{self._stack()}")
+
+    def _died(self, blueprint: Blueprint) -> SimulatorError:
+        self.process.join(1)
+        code = self.process.exitcode or 0
+        cause = signal.Signals(-code).name if code < 0 else f"exit status {code}"
+        return SimulatorError(
+            f"{blueprint.name}'s process died ({cause}).\n{self._stack()}".rstrip()
+        )
+
+    def _stack(self) -> str:
+        """Return what the process wrote, as far up as its frames are the simulator's."""
+        lines, here = self.crashes.read().splitlines(), os.path.dirname(__file__)
+        return "\n".join(itertools.takewhile(lambda line: here not in line, lines))
+
+    def kill(self) -> None:
+        """End the process, and any that a simulator started."""
+        try:
+            children = psutil.Process(self.process.pid).children(recursive=True)
+        except psutil.NoSuchProcess:
+            children = []
+        for process in (
+            (*children, psutil.Process(self.process.pid)) if self.process.is_alive() else ()
+        ):
+            try:
+                process.kill()
+            except psutil.NoSuchProcess:
+                continue
+        self.process.join()
+
+
+class InProcess:
+    """The same interface without a process, for a debugger or for what cannot be pickled."""
+
+    def __init__(self) -> None:
+        self.lock, self.hosts = threading.Lock(), dict[int, Any]()
+
+    def send(self, blueprint: Blueprint, method: str, argument: Any) -> None:
+        from jaxrl.simulators import worker
+
+        try:
+            if blueprint.key not in self.hosts:
+                setup = blueprint.kind, blueprint.source, blueprint.options, blueprint.layout
+                self.hosts[blueprint.key] = worker.Host(*setup)
+            self.answer = getattr(self.hosts[blueprint.key], method)(argument)
+        except Exception as error:
+            failure = worker.own_traceback(error)
+            raise SimulatorError(f"{blueprint.name} raised an error:\n{failure}") from None
+
+    def receive(self, blueprint: Blueprint, must_stop: Callable[[], bool]) -> Any:
+        return self.answer
+
+    def kill(self) -> None:
+        self.hosts.clear()
