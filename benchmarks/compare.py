@@ -22,25 +22,27 @@ from benchmarks.workloads import SETS, Workload
 from jaxrl.execution import machine
 
 ROOT = Path(__file__).resolve().parent.parent
-REJAX = "rejax==0.1.3"
+# What each peer's own environment holds, beside our jax. Rejax needs an older gymnax.
+PEERS = {
+    "rejax": ["rejax==0.1.3", "gymnax==0.0.9"],
+    "sbx": ["sbx-rl==0.28.0", "gymnasium[box2d]", "joblib"],
+}
 _LEAST_SECONDS = 3  # Short runs are noisy, so they are repeated for this long.
 Answers = list[dict[str, float]]
 
 
-def rejax_python() -> Path:
-    """Return the Python of Rejax's own environment. It needs an older gymnax, and gets our jax."""
-    folder = ROOT / f".venv-rejax-{platform.python_version()}"
+def peer_python(peer: str) -> Path:
+    """Return the Python of a peer's own environment, which is installed on first use."""
+    folder = ROOT / f".venv-{peer}-{platform.python_version()}"
     python, stamp = folder / "bin" / "python", folder / "pins.txt"
     shared = [
         f"{d.name}=={d.version}"
         for d in metadata.distributions()
         if d.name in ("jax", "jaxlib", "flax", "optax", "libtpu") or d.name.startswith("jax-cuda")
     ]
-    pins = sorted(
-        {REJAX, "gymnax==0.0.9", *(p.replace("-plugin", "-plugin[with-cuda]") for p in shared)}
-    )
+    pins = sorted({*PEERS[peer], *(p.replace("-plugin", "-plugin[with-cuda]") for p in shared)})
     if not stamp.exists() or stamp.read_text().split() != pins:
-        print(f"Installing {REJAX} in {folder.name}", file=sys.stderr)
+        print(f"Installing {PEERS[peer][0]} in {folder.name}", file=sys.stderr)
         venv.create(folder, clear=True, with_pip=True)
         subprocess.run([python, "-m", "pip", "install", "-q", *pins], check=True)
         stamp.write_text("\n".join(pins))
@@ -48,7 +50,8 @@ def rejax_python() -> Path:
 
 
 def side_command(side: str, work: Workload, peer: str | None) -> list[str]:
-    python = peer or rejax_python() if "rejax" in side else sys.executable
+    name = side.partition("-")[0]
+    python = peer or peer_python(name) if name in PEERS else sys.executable
     return [str(python), "-m", "benchmarks.side", side, json.dumps(work)]
 
 
@@ -120,9 +123,10 @@ def describe_machine() -> str:
     lines = info.read_text().splitlines() if info.exists() else []
     chips = [line.partition(":")[2].strip() for line in lines if line.startswith("model name")]
     versions = ", ".join(f"{p} {metadata.version(p)}" for p in ("jaxrl", "jax", "flax", "gymnax"))
+    peers = ", ".join(pins[0].replace("==", " ") for pins in PEERS.values())
     return (
         f"{machine.device_name()} ({chips[0] if chips else platform.processor()}); "
-        f"Python {platform.python_version()}, {versions}, {REJAX.replace('==', ' ')}"
+        f"Python {platform.python_version()}, {versions}, {peers}"
     )
 
 
@@ -132,7 +136,9 @@ def main() -> None:
     parser.add_argument("--only", nargs="+", default=[""], help="the starts of workloads' names")
     parser.add_argument("--agents", nargs="+", type=int, help="instead of each workload's own")
     parser.add_argument("--repeats", type=int, default=3)
-    parser.add_argument("--rejax-python", help="a Python that has Rejax, in place of installing it")
+    parser.add_argument(
+        "--peer-python", "--rejax-python", help="a Python that has the peer already"
+    )
     args = parser.parse_args()
     os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"  # The sides share any GPU.
     print(f"{describe_machine()}. Medians of at least {args.repeats} interleaved runs.\n")
@@ -143,7 +149,7 @@ def main() -> None:
         named = {work.name: work for work in chosen}.values()
         chosen = [work._replace(agents=agents) for work in named for agents in args.agents]
     for work in chosen:
-        report(work, measure(work, args.repeats, args.rejax_python))
+        report(work, measure(work, args.repeats, args.peer_python))
 
 
 if __name__ == "__main__":

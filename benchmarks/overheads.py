@@ -147,12 +147,14 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parts = ["starts", "afterwards", "watching", "share"]
     parser.add_argument("--only", nargs="+", choices=parts, default=parts)
-    parser.add_argument("--rejax-python", help="a Python that has Rejax, in place of installing it")
+    parser.add_argument(
+        "--peer-python", "--rejax-python", help="a Python that has the peer already"
+    )
     args = parser.parse_args()
     print(f"{describe_machine()}.\n\n| What | Time |\n|---|---|")
     with tempfile.TemporaryDirectory() as scratch:
         if "starts" in args.only:
-            starts(Path(scratch), args.rejax_python)
+            starts(Path(scratch), args.peer_python)
         if "afterwards" in args.only:
             afterwards(Path(scratch))
     if "watching" in args.only:

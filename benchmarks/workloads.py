@@ -141,6 +141,18 @@ WIDE = [
     _no_peer("monte-carlo-prediction", "RandomWalk", 20_000, 256),
     _no_peer("td-prediction", "Gridworld", 5_000, 4096),
 ]
-SETS = {"reference": REFERENCE, "wide": WIDE}
+
+_SBX, _LANDER = ("jaxrl", "sbx"), "gymnasium/LunarLander-v3"
+_ONE = dict(num_envs=1, learning_starts=1)
+_LANDER_PPO = PPO.settings | dict(num_envs=16, num_minibatches=32)
+_LANDER_DQN = _DQN | _ONE | dict(num_steps=4, batch_size=32, double=False)
+_PENDULUM_SAC = SAC.settings | _ONE | dict(batch_size=256, hidden_sizes=(256, 256))
+SIMULATORS = [
+    Workload("ppo", "ppo", _LANDER, 40_960, _LANDER_PPO, 1, _SBX),
+    Workload("ppo", "ppo", _LANDER, 20_480, _LANDER_PPO, 8, _SBX),
+    Workload("dqn", "dqn", _LANDER, 10_000, _LANDER_DQN, 1, _SBX),
+    Workload("sac", "sac", "gymnasium/Pendulum-v1", 1_500, _PENDULUM_SAC, 1, _SBX),
+]
+SETS = {"reference": REFERENCE, "wide": WIDE, "simulators": SIMULATORS}
 EVAL_EPISODES = 32
 SOLVED_RETURN = 475

@@ -3,7 +3,7 @@
 import contextlib
 import functools
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, TypeVar
 
 import jax
 from jax.extend.core import ClosedJaxpr
@@ -13,6 +13,8 @@ from jax.tree_util import PyTreeDef
 from jaxrl.core.environment import Environment
 from jaxrl.core.trees import shapes_of
 from jaxrl.core.types import PyTree
+
+T = TypeVar("T")
 
 # On a CPU a compiled training program holds about 1,000 memory maps, and Linux ends a process at
 # 65,530. JAX keeps every program for as long as its function lives, so only this many are kept.
@@ -34,6 +36,17 @@ def usual_rules() -> Iterator[None]:
     """Broadcast and promote as NumPy does, even if the user has made JAX stricter."""
     with jax.numpy_rank_promotion("allow"), jax.numpy_dtype_promotion("standard"):
         yield
+
+
+def in_this_context(function: Callable[..., T]) -> Callable[..., T]:
+    """Return `function` for another thread, where this one's JAX settings would not hold."""
+    x64, device = (jax.config.values[name] for name in ("jax_enable_x64", "jax_default_device"))
+
+    def call(*args: PyTree) -> T:
+        with jax.enable_x64(x64), jax.default_device(device):
+            return function(*args)
+
+    return call
 
 
 def inputs_read(function: Callable[..., PyTree], *args: PyTree) -> PyTree:

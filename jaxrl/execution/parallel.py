@@ -1,6 +1,5 @@
 """`jit(vmap(f))` that keeps every core and device busy."""
 
-import contextlib
 import functools
 from collections.abc import Callable
 from typing import TypeVar
@@ -17,8 +16,7 @@ from jaxrl.core.tracing import KEPT_PROGRAMS
 from jaxrl.core.types import PyTree
 from jaxrl.execution import machine
 from jaxrl.execution.tiles import equations, in_threads, join_rows, over_tile, rows_of, tile_width
-from jaxrl.simulators.calls import simulator_p
-from jaxrl.simulators.pool import pool
+from jaxrl.simulators.calls import interruptibly, simulator_p
 
 T = TypeVar("T")
 
@@ -51,27 +49,28 @@ def parallel(function: Callable[..., T]) -> Callable[..., T]:
             return jax.vmap(single)((args, kwargs))  # Inside another transformation.
         agents = len(leaves[0])
         simulated = any(equation.primitive is simulator_p for equation in equations(program))
-        width = tile_width(agents, program.jaxpr, machine.concurrency(), None, simulated)
+        width = tile_width(agents, program.jaxpr, machine.concurrency(), exact=simulated)
         devices = machine.devices()[: 1 if simulated else -(-agents // width)]
-        with pool.watching() if simulated else contextlib.nullcontext():
-            return jax.block_until_ready(in_tiles((args, kwargs), shapes, agents, width, devices))
-
-    def in_tiles(
-        arguments: PyTree, shapes: PyTree, agents: int, width: int, devices: machine.Devices
-    ) -> PyTree:
-        tiles = -(-agents // width)
-        tiled = _tiled(single, devices, machine.fills_cores(tiles))
-        if width == agents:
-            return tiled(arguments)
-        # Slicing and joining on the host compiles nothing.
-        hosted, rows = trees.to_host(arguments), rows_of(agents, width * len(devices))
-        sharded = (machine.shard(trees.take(hosted, row), devices) for row in rows)
-        inputs = [trees.with_keys(row, shapes) for row in sharded]
-        compiled = tiled.lower(inputs[0]).compile()
-        results = in_threads(compiled, inputs, machine.count_workers())
-        return trees.with_keys(jax.device_put(join_rows(results, agents)), results[0])
+        run = functools.partial(_in_tiles, single, (args, kwargs), shapes, width, devices)
+        return interruptibly(run) if simulated else run()
 
     return mapped
+
+
+def _in_tiles(
+    single: PyTree, arguments: PyTree, shapes: PyTree, width: int, devices: machine.Devices
+) -> PyTree:
+    agents = len(jax.tree.leaves(arguments)[0])
+    tiled = _tiled(single, devices, machine.fills_cores(-(-agents // width)))
+    if width == agents:
+        return tiled(arguments)
+    # Slicing and joining on the host compiles nothing.
+    hosted, rows = trees.to_host(arguments), rows_of(agents, width * len(devices))
+    sharded = (machine.shard(trees.take(hosted, row), devices) for row in rows)
+    inputs = [trees.with_keys(row, shapes) for row in sharded]
+    compiled = tiled.lower(inputs[0]).compile()
+    results = in_threads(compiled, inputs, machine.count_workers())
+    return trees.with_keys(jax.device_put(join_rows(results, agents)), results[0])
 
 
 @functools.lru_cache(KEPT_PROGRAMS)

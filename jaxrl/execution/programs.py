@@ -15,10 +15,10 @@ from jax.tree_util import PyTreeDef
 from jax.typing import ArrayLike
 
 from jaxrl.core import trees
-from jaxrl.core.tracing import KEPT_PROGRAMS
+from jaxrl.core.tracing import KEPT_PROGRAMS, in_this_context
 from jaxrl.core.types import PyTree
 from jaxrl.execution import machine
-from jaxrl.execution.tiles import in_this_context, over_tile
+from jaxrl.execution.tiles import over_tile
 from jaxrl.simulators.calls import simulator_of
 from jaxrl.training import Trained, agent, points
 from jaxrl.training.agent import Evaluations, Scoring

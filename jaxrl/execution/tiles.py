@@ -16,6 +16,7 @@ import numpy as np
 from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn
 
 from jaxrl.core import trees
+from jaxrl.core.tracing import in_this_context
 from jaxrl.core.trees import count_bytes
 from jaxrl.core.types import PyTree
 from jaxrl.execution import machine
@@ -77,17 +78,6 @@ def rows_of(agents: int, size: int) -> np.ndarray:
 def join_rows(rows: list[T], agents: int) -> T:
     """Return the results of all rows as one tree, on the host, without the padding."""
     return trees.take(trees.concatenate(list(map(trees.to_host, rows))), slice(agents))
-
-
-def in_this_context(function: Callable[..., T]) -> Callable[..., T]:
-    """Return `function` for another thread, where this one's JAX settings would not hold."""
-    x64, device = (jax.config.values[name] for name in ("jax_enable_x64", "jax_default_device"))
-
-    def call(*args: PyTree) -> T:
-        with jax.enable_x64(x64), jax.default_device(device):
-            return function(*args)
-
-    return call
 
 
 def in_threads(function: Callable[[Item], T], items: Sequence[Item], workers: int) -> list[T]:

@@ -1,5 +1,6 @@
 """A wave: the agents that are in this machine's memory together."""
 
+import functools
 import itertools
 import re
 import time
@@ -7,7 +8,6 @@ from collections.abc import Callable, Sequence
 
 import jax
 import numpy as np
-from jax import Array
 
 from jaxrl.core import trees
 from jaxrl.core.errors import JaxrlError
@@ -17,7 +17,7 @@ from jaxrl.execution.interrupts import StopRequest
 from jaxrl.execution.memory import Plan
 from jaxrl.execution.programs import AgentConfig, Scored
 from jaxrl.execution.tiles import in_threads, join_rows, rows_of
-from jaxrl.simulators.calls import after_closing, watching
+from jaxrl.simulators.calls import after_closing, watched
 from jaxrl.training.agent import points_counted
 from jaxrl.training.loop import LoopState
 
@@ -60,8 +60,9 @@ class Wave:
         return float(self._seconds[:, 1].sum() / (self._seconds.sum() or 1))
 
     def _each(self, function: Callable[[PyTree], PyTree], rows: Sequence[PyTree]) -> list[PyTree]:
-        with watching(self.loop.env, self.loop.eval_env, is_signalled=lambda: self.stop.signal):
-            return in_threads(function, rows, self.plan.workers)
+        program = functools.partial(in_threads, function, rows, self.plan.workers)
+        envs = self.loop.env, self.loop.eval_env
+        return watched(program, *envs, is_signalled=lambda: self.stop.signal)
 
     def _advance(self, row: int, target: int) -> None:
         """Train a row, and pause at each evaluation on the way."""
@@ -108,7 +109,7 @@ class Wave:
     def close(self) -> None:
         """Close any simulators that the agents train on."""
 
-        def close(state: LoopState) -> Array:
+        def close(state: LoopState) -> np.ndarray:
             return after_closing(self.loop.env, state.agent.episodes, np.zeros(()))
 
         if self.plan.programs.restart:

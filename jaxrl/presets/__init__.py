@@ -54,11 +54,11 @@ def preset(algorithm: str, env: Any) -> Preset:
     """
     algorithm = match("algorithm", algorithm, ALGORITHMS)
     presets, name = presets_of(algorithm), getattr(env, "name", env)
-    presets = {own.removeprefix("gymnasium/"): own for own in presets} | {n: n for n in presets}
+    ids = {own.removeprefix("gymnasium/"): own for own in presets} | {n: n for n in presets}
     try:
-        name = presets[match("environment", name, presets)]
+        name = ids[match("environment", name, ids)]
     except JaxrlError:
-        known = ", ".join(presets_of(algorithm)) or "nothing"
+        known = ", ".join(presets) or "nothing"
         raise JaxrlError(
             f"{algorithm} has no preset for {name!r}. It has them for {known}."
         ) from None

@@ -25,7 +25,7 @@ from jaxrl.runs.observers.tensorboard import TensorBoardLogger
 from jaxrl.runs.options import RunOptions, hosts_of
 from jaxrl.runs.result import Result, load
 from jaxrl.runs.storage.folder import EVENTS, Folder
-from jaxrl.simulators.calls import watching
+from jaxrl.simulators.pool import pool
 from jaxrl.training.points import label
 
 _NO_EVENTS = "This run has already finished, and TensorBoard events are only written as one trains."
@@ -82,7 +82,8 @@ def _run(
             if folder.record() != stored or (folder.is_finished and not job.extends):
                 raise JaxrlError(f"Another process has just written {folder.path}. Try again.")
             stack.enter_context(deferred_signals(stop))
-        stack.enter_context(watching(env, job.groups[0].loop.eval_env))
+        if job.groups[0].loop.has_simulators:
+            stack.enter_context(pool.watching())
         observers.append(stack.enter_context(ProgressBar(job)))
         result = Driver(job, executor, observers, folder, began).train()
         if folder:

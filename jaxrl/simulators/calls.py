@@ -1,8 +1,8 @@
 """Calling simulators from a traced program. Under `vmap`, all copies go in one call."""
 
-import contextlib
 import functools
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple, TypeVar
 
 import jax
@@ -15,6 +15,7 @@ from jax.interpreters import mlir
 
 from jaxrl.core import trees
 from jaxrl.core.environment import Environment, layers
+from jaxrl.core.tracing import in_this_context, usual_rules
 from jaxrl.core.types import EnvState, PyTree
 from jaxrl.simulators.pool import pool
 from jaxrl.simulators.processes import Blueprint
@@ -119,14 +120,21 @@ def after_closing(env: Environment, state: EnvState, result: T) -> T:
     return jax.lax.optimization_barrier((result, closed))[0] if closed else result
 
 
-def watching(*envs: Environment | None, is_signalled: Callable[[], Any] = bool) -> Any:
-    """Return the context in which to run a program on some environments: see `Pool.watching`."""
-    return pool.watching(is_signalled) if any(map(simulator_of, envs)) else contextlib.nullcontext()
-
-
-def watched(program: Callable[[], T], *envs: Environment | None) -> T:
+def watched(
+    program: Callable[[], T], *envs: Environment | None, is_signalled: Callable[[], Any] = bool
+) -> T:
     """Return a program's result, or raise the error of one of these environments' simulators."""
     if not any(map(simulator_of, envs)) or trees.is_traced(jnp.zeros(())):
         return program()
-    with pool.watching():
+    return interruptibly(program, is_signalled)
+
+
+def interruptibly(program: Callable[[], T], is_signalled: Callable[[], Any] = bool) -> T:
+    """Run a program in another thread, as this one would not notice Ctrl-C while it was in XLA."""
+
+    @usual_rules()
+    def finished() -> T:
         return jax.block_until_ready(program())
+
+    with ThreadPoolExecutor(1) as thread, pool.watching(is_signalled):
+        return thread.submit(in_this_context(finished)).result()

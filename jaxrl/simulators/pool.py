@@ -39,7 +39,7 @@ class Pool:
         """Return the facts about a simulator, from a worker that is used for nothing else."""
         worker = InProcess() if blueprint.in_process else Worker()
         try:
-            worker.send(blueprint, "probe", info_names and list(info_names))
+            worker.send(blueprint, "probe", None if info_names is None else list(info_names))
             return worker.receive(blueprint, bool)
         finally:
             worker.kill()

@@ -1,8 +1,11 @@
 """Starting a worker, asking it things, and finding out why it does not answer."""
 
+import contextlib
 import dataclasses
 import functools
+import io
 import itertools
+import marshal
 import os
 import pickle
 import signal
@@ -10,9 +13,11 @@ import sys
 import tempfile
 import threading
 import time
+import types
 from collections.abc import Callable
 from typing import Any
 
+import cloudpickle
 import numpy as np
 import psutil
 
@@ -51,24 +56,34 @@ class Blueprint:
 
 def pickled(source: Any, creator: Any) -> bytes:
     """Return a source for another process, with a user's module as it is now in this one."""
-    import cloudpickle
-
     module = sys.modules.get(getattr(creator, "__module__", ""))
     if module and is_users(module):
         cloudpickle.register_pickle_by_value(module)
         try:
-            return cloudpickle.dumps(source)
+            return _dumps(source)
         except (TypeError, ValueError, AttributeError, pickle.PicklingError):
             pass  # It uses a global such as a lock or a C library, which an import makes anew.
         finally:
             cloudpickle.unregister_pickle_by_value(module)
     try:
-        return cloudpickle.dumps(source)
+        return _dumps(source)
     except (TypeError, ValueError, AttributeError, pickle.PicklingError) as error:
         raise JaxrlError(
             f"The simulator cannot be sent to another process ({brief(error)}). Create that "
             "object inside its constructor, or pass in_process=True to make."
         ) from None
+
+
+class _Pickler(cloudpickle.Pickler):
+    def reducer_override(self, obj: Any) -> Any:
+        if isinstance(obj, types.CodeType):  # cloudpickle would drop its file from tracebacks.
+            return marshal.loads, (marshal.dumps(obj),)
+        return super().reducer_override(obj)
+
+
+def _dumps(source: Any) -> bytes:
+    _Pickler(file := io.BytesIO()).dump(source)
+    return file.getvalue()
 
 
 class Worker:
@@ -139,17 +154,11 @@ class Worker:
 
     def kill(self) -> None:
         """End the process, and any that a simulator started."""
-        try:
-            children = psutil.Process(self.process.pid).children(recursive=True)
-        except psutil.NoSuchProcess:
-            children = []
-        for process in (
-            (*children, psutil.Process(self.process.pid)) if self.process.is_alive() else ()
-        ):
-            try:
-                process.kill()
-            except psutil.NoSuchProcess:
-                continue
+        with contextlib.suppress(psutil.NoSuchProcess):
+            own = psutil.Process(self.process.pid)
+            for process in (*own.children(recursive=True), own) if self.process.is_alive() else ():
+                with contextlib.suppress(psutil.NoSuchProcess):
+                    process.kill()
         self.process.join()
 
 

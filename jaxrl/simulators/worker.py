@@ -130,7 +130,7 @@ class Host:
         frame = np.asarray(frame)
         return frame.shape, frame.dtype.str, zlib.compress(frame.tobytes(), 1)
 
-    def probe(self, info_names: tuple[str, ...] | None) -> dict[str, Any]:
+    def probe(self, info_names: list[str] | None) -> dict[str, Any]:
         """Return what must be known before tracing. `info`'s names take one random episode."""
         memory = psutil.Process().memory_info
         self.copies.open([1], [0])  # The first also imports what it needs.
@@ -148,7 +148,7 @@ class Host:
 
     def _random_episode(self, number: int, steps: int) -> Iterator[dict[str, Any]]:
         rng, actions = np.random.default_rng(0), self.actions
-        low, high = np.where(np.isfinite(actions.bounds), actions.bounds, [[-1], [1]])
+        low, high = np.nan_to_num(np.array(actions.bounds), posinf=1, neginf=-1)
         self._check(*self.copies.reset([number], [0]))
         deadline = time.perf_counter() + _PROBE_SECONDS
         for _ in range(steps):

@@ -54,8 +54,6 @@ def check_environment(env: object) -> None:
 
 def _check_steps(env: Environment) -> None:
     """Trace a reset and a step, and raise for what would make the loop fail or go wrong."""
-    if hasattr(env, "vectorize"):
-        return
     with explained(env.name):
         spec, key = env.spec, jax.eval_shape(jax.random.key, 0)
         action = jax.ShapeDtypeStruct(spec.action_space.shape, spec.action_space.dtype)

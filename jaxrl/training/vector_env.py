@@ -45,9 +45,7 @@ class VectorEnv(Protocol):
 
 
 def vectorize(env: Environment, *, autoreset: bool) -> VectorEnv:
-    """Return copies of an environment: under `vmap`, unless it has a `vectorize` of its own."""
-    if hasattr(env, "vectorize"):
-        return env.vectorize(autoreset=autoreset)
+    """Return copies of an environment, whether it is in JAX or a simulator."""
     env = _Standardized(with_time_limit(env)) if is_users_own(env) else env
     return Pooled(env, autoreset) if simulator_of(env) else Vmapped(env, autoreset)
 

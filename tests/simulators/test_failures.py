@@ -24,13 +24,14 @@ from tests.simulators.toys import Counter
         ("hangs", jaxrl.JaxrlError, r'(?s)simulator_timeout of 4 s.*toys.py", line \d+ in fail'),
         ("hangs until Ctrl-C", jaxrl.Interrupted, r'(?s)was stopped.*toys.py", line \d+ in fail'),
     ],
+    ids=["raises", "dies", "hangs", "stopped"],
 )
 def test_a_failure_shows_its_place_saves_the_run_and_leaves_no_process(
     how, raised, shown, tmp_path, monkeypatch
 ):
     monkeypatch.setattr("jaxrl.simulators.pool._GRACE_SECONDS", 0.2)
     log, fault, out, events = tmp_path / "log", tmp_path / "fault", tmp_path / "run", []
-    timeout = 4 if how == "hangs" else 60
+    timeout = 4 if how == "hangs" else 30
     env = jaxrl.make(Counter, log=str(log), fault=str(fault), simulator_timeout=timeout)
 
     def run(callback):
@@ -68,7 +69,7 @@ def test_an_extended_learner_is_exact_and_its_episodes_start_again(tmp_path, mon
     assert_same_bits(states[0][0].state, last.state)
     steps = states[-1][1].state.replay.items
     assert steps.obs.ravel()[:7].tolist() == [0, 1, 2, 0, 1, 2, 3]
-    assert steps.truncated[:7].tolist() == [0, 0, 1, 0, 0, 0, 0]
+    assert steps.truncated[0, :7].tolist() == [0, 0, 1, 0, 0, 0, 0]
 
 
 def test_a_cut_episode_is_never_taken_for_a_whole_one():

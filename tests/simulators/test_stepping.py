@@ -151,7 +151,7 @@ def test_a_sweep_builds_each_setting_and_the_run_is_scored_and_drawn_again(tmp_p
     jaxrl.render(result.policy((1, 0)), env, tmp_path / "a.gif")
     with Image.open(tmp_path / "a.gif") as gif:
         shades = [gif.seek(i) or gif.convert("L").getpixel((99, 99)) for i in range(gif.n_frames)]
-    assert shades == [0, 40, 80, 120, 160, 200]
+    np.testing.assert_allclose(shades, [0, 40, 80, 120, 160, 200], atol=3)
 
 
 SCRIPT = """

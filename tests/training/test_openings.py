@@ -1,7 +1,6 @@
-"""Wrappers, `info`, and a batch of environments that is not a `vmap`."""
+"""Wrappers and `info`."""
 
 import jax
-import jax.experimental
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -76,32 +75,3 @@ def test_a_step_carries_the_arrays_in_info():
 
     info = played(jaxrl.make(Telling(), frame_stack=2), [0] * 3).info
     assert {name: x.tolist() for name, x in info.items()} == {"twice": [2, 4, 6]}
-
-
-def test_the_loop_trains_on_a_batch_that_the_host_steps():
-    calls = []
-
-    class OnHost(jaxrl.Environment):
-        """A bandit whose second arm pays 1."""
-
-        spec = jaxrl.Spec(jaxrl.Discrete(1), jaxrl.Discrete(2), 1)
-
-        def vectorize(self, autoreset):
-            return self
-
-        def reset(self, keys):
-            return None, jnp.zeros(len(keys), "int32")
-
-        def step(self, states, actions, noise):
-            def simulate(actions):
-                calls.append(len(actions))
-                return np.float32(actions)
-
-            shape = jax.ShapeDtypeStruct(actions.shape, "float32")
-            paid = jax.experimental.io_callback(simulate, shape, actions, ordered=True)
-            obs, ended = jnp.zeros_like(actions), jnp.ones(len(actions), bool)
-            return None, obs, jaxrl.Outcome(obs, paid, ended, ~ended)
-
-    policy = jaxrl.train(jaxrl.QLearning(num_envs=3, learning_rate=1), OnHost(), KEY, 300).policy
-    assert policy.q_values.tolist() == [[0, 1]] and calls == [3] * 100
-    assert jaxrl.evaluate(policy, OnHost(), KEY, 5).returns.tolist() == [1] * 5
