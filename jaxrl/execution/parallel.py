@@ -17,6 +17,7 @@ from jaxrl.core.types import PyTree
 from jaxrl.execution import machine
 from jaxrl.execution.tiles import equations, in_threads, join_rows, over_tile, rows_of, tile_width
 from jaxrl.simulators.calls import interruptibly, simulator_p
+from jaxrl.simulators.pool import Watcher
 
 T = TypeVar("T")
 
@@ -52,7 +53,8 @@ def parallel(function: Callable[..., T]) -> Callable[..., T]:
         width = tile_width(agents, program.jaxpr, machine.concurrency(), exact=simulated)
         devices = machine.devices()[: 1 if simulated else -(-agents // width)]
         run = functools.partial(_in_tiles, single, (args, kwargs), shapes, width, devices)
-        return interruptibly(run) if simulated else run()
+        threads = min(machine.count_workers(), agents // width)
+        return interruptibly(run, Watcher(threads=threads)) if simulated else run()
 
     return mapped
 

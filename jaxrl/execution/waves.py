@@ -18,6 +18,7 @@ from jaxrl.execution.memory import Plan
 from jaxrl.execution.programs import AgentConfig, Scored
 from jaxrl.execution.tiles import in_threads, join_rows, rows_of
 from jaxrl.simulators.calls import after_closing, watched
+from jaxrl.simulators.pool import Watcher
 from jaxrl.training.agent import points_counted
 from jaxrl.training.loop import LoopState
 
@@ -61,8 +62,8 @@ class Wave:
 
     def _each(self, function: Callable[[PyTree], PyTree], rows: Sequence[PyTree]) -> list[PyTree]:
         program = functools.partial(in_threads, function, rows, self.plan.workers)
-        envs = self.loop.env, self.loop.eval_env
-        return watched(program, *envs, is_signalled=lambda: self.stop.signal)
+        watcher = Watcher(lambda: self.stop.signal, min(self.plan.workers, len(rows)))
+        return watched(program, self.loop.env, self.loop.eval_env, watcher=watcher)
 
     def _advance(self, row: int, target: int) -> None:
         """Train a row, and pause at each evaluation on the way."""

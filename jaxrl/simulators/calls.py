@@ -17,7 +17,7 @@ from jaxrl.core import trees
 from jaxrl.core.environment import Environment, layers
 from jaxrl.core.tracing import in_this_context, usual_rules
 from jaxrl.core.types import EnvState, PyTree
-from jaxrl.simulators.pool import pool
+from jaxrl.simulators.pool import Watcher, pool
 from jaxrl.simulators.processes import Blueprint
 
 T = TypeVar("T")
@@ -121,20 +121,20 @@ def after_closing(env: Environment, state: EnvState, result: T) -> T:
 
 
 def watched(
-    program: Callable[[], T], *envs: Environment | None, is_signalled: Callable[[], Any] = bool
+    program: Callable[[], T], *envs: Environment | None, watcher: Watcher | None = None
 ) -> T:
     """Return a program's result, or raise the error of one of these environments' simulators."""
     if not any(map(simulator_of, envs)) or trees.is_traced(jnp.zeros(())):
         return program()
-    return interruptibly(program, is_signalled)
+    return interruptibly(program, watcher)
 
 
-def interruptibly(program: Callable[[], T], is_signalled: Callable[[], Any] = bool) -> T:
+def interruptibly(program: Callable[[], T], watcher: Watcher | None = None) -> T:
     """Run a program in another thread, as this one would not notice Ctrl-C while it was in XLA."""
 
     @usual_rules()
     def finished() -> T:
         return jax.block_until_ready(program())
 
-    with ThreadPoolExecutor(1) as thread, pool.watching(is_signalled):
+    with ThreadPoolExecutor(1) as thread, pool.watching(watcher):
         return thread.submit(in_this_context(finished)).result()

@@ -1,6 +1,7 @@
 """The workers that all simulators share: one for each core, alive only while some copy is open."""
 
 import atexit
+import collections
 import contextlib
 import functools
 import itertools
@@ -8,7 +9,7 @@ import threading
 import time
 import zlib
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -19,12 +20,17 @@ _GRACE_SECONDS = 5  # That simulators get to finish their work after Ctrl-C.
 _HERE = -1  # The place of simulators that run in this process.
 
 
+class Watcher(NamedTuple):
+    is_signalled: Callable[[], Any] = bool  # Whether Ctrl-C has asked the caller to stop.
+    threads: int = 1  # That call simulators at once.
+
+
 class Pool:
     def __init__(self) -> None:
         self._lock, self._ids = threading.RLock(), itertools.count(1)
         self._workers: dict[int, Worker | InProcess] = {}
         self._open: set[int] = set()
-        self._watchers: list[Callable[[], Any]] = []  # Each says whether a signal has come.
+        self._watchers: list[Watcher] = []
         self._signalled_at = 0.0
         self._failure: BaseException | None = None
         self._film: dict[tuple[int, int], Any] | None = None  # Frames, by id and step.
@@ -50,10 +56,10 @@ class Pool:
             if method == "open":
                 request = self._with_new_ids(request, np.arange(len(request)))
                 method = "open" if self._film is None else "open_filmed"
-            routes, repeats = self._routes(blueprint, request)
-            if len(repeats) and method == "step":
-                request = self._forked(blueprint, request, repeats)
-                routes, _ = self._routes(blueprint, request)
+            routes = self._routes(blueprint, request)
+            if routes.repeats and method == "step":
+                request = self._forked(blueprint, request, np.array(routes.repeats))
+                routes = self._routes(blueprint, request)
             answer = self._ask(blueprint, method, request, routes)
             if method == "close":
                 self._forget(request[:, _ID].tolist())
@@ -65,25 +71,28 @@ class Pool:
             self.abort()
             raise
 
-    def _ask(self, blueprint: Blueprint, method: str, request: np.ndarray, routes: Any) -> Any:
+    def _ask(self, blueprint: Blueprint, method: str, request: np.ndarray, routes: "Routes") -> Any:
         if self._must_stop():
             raise SimulatorError(f"{blueprint.name} was stopped in the middle of an iteration.")
         if method.startswith("open"):
-            self._start([place for place, _ in routes])
-        elif not self._open.issuperset(request[request[:, _ID] > 0, _ID].tolist()):
+            self._start(list(routes.rows))
+        elif not self._open.issuperset(routes.ids):
             raise SimulatorError(f"This state of {blueprint.name} has been closed. Reset it anew.")
-        answer, held = np.zeros(len(request), blueprint.record), []
+        # As rows of bytes, records are quicker to copy.
+        answer, held = np.zeros((len(request), blueprint.record.itemsize), np.uint8), []
         try:
-            for place, rows in routes:  # Always in one order, so that no two threads deadlock.
+            for (
+                place,
+                rows,
+            ) in routes.rows.items():  # Always in one order, so that no two threads deadlock.
                 worker = self._workers[place]
                 worker.lock.acquire()
                 held.append((worker, rows))
                 worker.send(blueprint, method, request[rows])
             while held:
                 worker, rows = held[0]
-                answer[rows] = np.frombuffer(
-                    worker.receive(blueprint, self._must_stop), answer.dtype
-                )
+                records = np.frombuffer(worker.receive(blueprint, self._must_stop), np.uint8)
+                answer[rows] = records.reshape(-1, answer.shape[1])
                 held.pop(0)[0].lock.release()
         except BaseException as error:
             self._failure = self._failure or error  # Before another thread reads a stale answer.
@@ -92,15 +101,19 @@ class Pool:
         finally:
             for worker, _ in held:
                 worker.lock.release()
-        return answer
+        return np.frombuffer(answer, blueprint.record)
 
-    def _routes(self, blueprint: Blueprint, request: np.ndarray) -> Any:
+    def _routes(self, blueprint: Blueprint, request: np.ndarray) -> "Routes":
         return _routes(request[:, _ID].tobytes(), 0 if blueprint.in_process else self.size)
 
     def _with_new_ids(self, request: np.ndarray, rows: np.ndarray) -> np.ndarray:
         request = request.copy()
         with self._lock:
-            request[rows, _ID] = ids = [next(self._ids) for _ in rows]
+            # Threads that call at once do best with workers of their own, the least loaded.
+            load = collections.Counter(number % self.size for number in self._open)
+            share = -(-self.size // max((own.threads for own in self._watchers), default=1))
+            places = itertools.cycle(sorted(range(self.size), key=load.__getitem__)[:share])
+            request[rows, _ID] = ids = [self.size * next(self._ids) + next(places) for _ in rows]
             self._open.update(ids)
         return request
 
@@ -109,7 +122,7 @@ class Pool:
         if request[rows, _TICK].any():
             raise SimulatorError(f"{blueprint.name} cannot take two steps from the same state.")
         request = self._with_new_ids(request, rows)
-        self._ask(blueprint, "open", request[rows], self._routes(blueprint, request[rows])[0])
+        self._ask(blueprint, "open", request[rows], self._routes(blueprint, request[rows]))
         return request
 
     def _start(self, places: list[int]) -> None:
@@ -133,13 +146,13 @@ class Pool:
                 worker.kill()
 
     def _must_stop(self) -> bool:
-        if not any(watcher() for watcher in self._watchers):
+        if not any([own.is_signalled() for own in self._watchers]):
             return False
         self._signalled_at = self._signalled_at or time.perf_counter()
         return time.perf_counter() > self._signalled_at + _GRACE_SECONDS
 
     @contextlib.contextmanager
-    def watching(self, is_signalled: Callable[[], Any] = bool) -> Iterator[None]:
+    def watching(self, watcher: Watcher | None = None) -> Iterator[None]:
         """Within this, a simulator's failure is raised as itself, and any error ends the workers.
 
         XLA would turn whatever a callback raises into an error of its own.
@@ -147,7 +160,7 @@ class Pool:
         with self._lock:
             if not self._watchers:
                 self._failure, self._signalled_at = None, 0.0
-            self._watchers.append(is_signalled)
+            self._watchers.append(watcher := watcher or Watcher())
         try:
             yield
         except BaseException:
@@ -158,7 +171,7 @@ class Pool:
             raise failure from None
         finally:
             with self._lock:
-                self._watchers.remove(is_signalled)
+                self._watchers.remove(watcher)
                 self._forget([])
 
     @contextlib.contextmanager
@@ -172,7 +185,7 @@ class Pool:
 
     def _take_frames(self, blueprint: Blueprint, method: str, request: np.ndarray) -> None:
         assert self._film is not None
-        for place, rows in self._routes(blueprint, request)[0]:
+        for place, rows in self._routes(blueprint, request).rows.items():
             worker = self._workers[place]
             for number, tick in request[rows, :2].tolist():
                 with worker.lock:
@@ -187,15 +200,27 @@ class Pool:
         return taken and np.frombuffer(zlib.decompress(taken[2]), taken[1]).reshape(taken[0])
 
 
+class Routes(NamedTuple):
+    rows: dict[int, np.ndarray | slice]  # Of a request, by the worker that they go to.
+    ids: list[int]  # Of those rows.
+    repeats: list[int]  # The rows whose id an earlier one has.
+
+
 @functools.lru_cache(1024)
-def _routes(id_bytes: bytes, workers: int) -> tuple[list[tuple[int, np.ndarray]], np.ndarray]:
-    """Return the rows that go to each worker, and the rows whose id an earlier one has."""
-    ids = np.frombuffer(id_bytes, np.int32)
-    active = np.flatnonzero(ids > 0)
-    firsts = np.sort(active[np.unique(ids[active], return_index=True)[1]])
-    places = ids[firsts] % workers if workers else np.full(len(firsts), _HERE)
-    routes = [(place, firsts[places == place]) for place in np.unique(places).tolist()]
-    return routes, np.setdiff1d(active, firsts)
+def _routes(id_bytes: bytes, workers: int) -> Routes:
+    ids, rows, repeats = np.frombuffer(id_bytes, np.int32).tolist(), dict[int, int](), []
+    for row, number in enumerate(ids):
+        if number > 0 and rows.setdefault(number, row) != row:
+            repeats.append(row)
+    shares: dict[int, list[int]] = {}
+    for number, row in rows.items():
+        shares.setdefault(number % workers if workers else _HERE, []).append(row)
+    return Routes({place: _index(shares[place]) for place in sorted(shares)}, list(rows), repeats)
+
+
+def _index(rows: list[int]) -> np.ndarray | slice:
+    even = range(rows[0], rows[-1] + 1, max(rows[min(1, len(rows) - 1)] - rows[0], 1))
+    return slice(even.start, even.stop, even.step) if rows == list(even) else np.array(rows)
 
 
 pool = Pool()

@@ -103,6 +103,7 @@ class Worker:
         self.process = context.Process(target=worker.serve, args=arguments, env=env)
         self.process.start()
         theirs.close()
+        self.waiter = worker.Waiter(self.connection)
 
     def send(self, blueprint: Blueprint, method: str, argument: Any) -> None:
         setup = None
@@ -119,7 +120,7 @@ class Worker:
     def receive(self, blueprint: Blueprint, must_stop: Callable[[], bool]) -> Any:
         deadline = time.perf_counter() + blueprint.timeout
         try:
-            while not self.connection.poll(0.2):
+            while not self.waiter.is_readable(0.2):
                 if must_stop():
                     raise self._hung(f"{blueprint.name} was stopped while it was here")
                 if time.perf_counter() > deadline:

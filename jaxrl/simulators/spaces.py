@@ -90,6 +90,8 @@ class Actions:
 
     def each(self, words: np.ndarray) -> Any:
         """Return those actions one by one, each a member of the space."""
+        if isinstance(self.space, spaces.Discrete):  # The commonest, without an array's overhead.
+            return [self.space.start + word for (word,) in words.tolist()]
         arrays = self.batch(words)
         if self.parts[0] is self.space:
             return arrays[0]

@@ -9,6 +9,7 @@ import math
 import numbers
 import os
 import pickle
+import select
 import signal
 import threading
 import time
@@ -27,6 +28,7 @@ from jaxrl.simulators.copies import Copies
 
 ID, TICK, SEED, ACTION = 0, 1, 2, 3
 _PROBE_STEPS, _PROBE_SECONDS = 256, 2
+_SPIN_SECONDS = 5e-4
 
 
 class Layout(NamedTuple):
@@ -76,14 +78,14 @@ class Host:
         return answer
 
     def step(self, request: np.ndarray) -> np.ndarray:
-        ids, ticks = request[:, ID].tolist(), self.ticks
+        (ids, asked), ticks = request.T[:SEED].tolist(), self.ticks
         answer = np.zeros(len(ids), self.record)
-        if [ticks[number] for number in ids] != request[:, TICK].tolist():
+        if [ticks[number] for number in ids] != asked:
             return self._step_out_of_turn(request, answer)
         steps = self.copies.step(ids, request[:, ACTION:], self.actions)
         for row, (number, step) in enumerate(zip(ids, steps, strict=True)):
             obs, reward, terminated, truncated, info = step
-            own = [_number(reward), _number(terminated), _number(truncated)]
+            own = [_number(reward), bool(terminated), bool(truncated)]
             answer[row] = (
                 *self.observe(obs),
                 own + self._info(info) if info or self.paths else own,
@@ -188,16 +190,35 @@ def _numbers_in(info: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, N
             yield prefix + name, None
 
 
+class Waiter:
+    """Waits for messages. Waking a core takes longer than many a step, so while messages come in
+    quick succession the core is kept busy.
+    """
+
+    def __init__(self, connection: Connection) -> None:
+        self.poller, self.slow_waits = select.poll(), 0
+        self.poller.register(connection, select.POLLIN)
+
+    def is_readable(self, seconds: float | None = None) -> bool:
+        until = time.perf_counter() + _SPIN_SECONDS
+        while self.slow_waits < 3 and not self.poller.poll(0) and time.perf_counter() < until:
+            os.sched_yield()
+        is_ready = bool(self.poller.poll(seconds and 1000 * seconds))
+        self.slow_waits = self.slow_waits + 1 if time.perf_counter() > until else 0
+        return is_ready
+
+
 def serve(connection: Connection, crash_file: str, parent: int) -> None:
     """Answer until the connection closes. Where the process dies or hangs goes in `crash_file`."""
     for number in (signal.SIGINT, signal.SIGTERM):  # The run decides when to stop.
         signal.signal(number, signal.SIG_IGN)
     threading.Thread(target=_end_with, args=(parent,), daemon=True).start()
     hosts: dict[int, Host] = {}
+    waiter = Waiter(connection)
     with open(crash_file, "w") as crashes:
         faulthandler.enable(crashes, all_threads=False)
         faulthandler.register(signal.SIGUSR1, crashes, all_threads=False)
-        while True:
+        while waiter.is_readable():
             try:
                 key, setup, method, argument = pickle.loads(connection.recv_bytes())
             except EOFError:
