@@ -53,6 +53,14 @@ class SAC(shared.ReplaySettings):
     temperature: float = setting(0.01, "The first α, in units of normalised rewards.", 1e-9)
     target_entropy: float = setting(-1.0, "For each dimension of an action in [-1, 1].", -100, 0.69)
     noise_correlation: float = setting(0.0, "Of exploration noise in time. The paper has 0.", 0, 1)
+    simulator_defaults = dict(
+        hidden_sizes=(128, 128),
+        learning_rate=3e-3,
+        learning_starts=200,
+        n_step=3,
+        target_rate=0.02,
+        temperature=0.05,
+    )
 
     def init(self, key: Array, spec: Spec) -> SACState:
         policy = shared.init_twin_critics(self, key, spec)

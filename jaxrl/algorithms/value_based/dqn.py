@@ -61,6 +61,9 @@ class DQN(shared.ReplaySettings):
     prioritized: bool = setting(False, "Replay transitions with large errors more often.")
     priority_exponent: float = setting(0.6, "α: priority is |error|^α.", 0, 1, used=_PRIORITIZED)
     importance_exponent: float = setting(0.4, "β, which rises to 1.", 0, 1, used=_PRIORITIZED)
+    simulator_defaults = dict(
+        num_envs=4, learning_rate=2e-3, n_step=3, target_period=100, dueling=True
+    )
 
     def init(self, key: Array, spec: Spec) -> DQNState:
         policy = shared.init_q_network(
