@@ -25,7 +25,7 @@ ROOT = Path(__file__).resolve().parent.parent
 # What each peer's own environment holds, beside our jax. Rejax needs an older gymnax.
 PEERS = {
     "rejax": ["rejax==0.1.3", "gymnax==0.0.9"],
-    "sbx": ["sbx-rl==0.28.0", "gymnasium[box2d]", "joblib"],
+    "sbx": ["sbx-rl==0.28.0", "gymnasium[box2d,mujoco]", "joblib"],
 }
 _LEAST_SECONDS = 3  # Short runs are noisy, so they are repeated for this long.
 Answers = list[dict[str, float]]

@@ -35,7 +35,7 @@ class Outcome(NamedTuple):
     reward: Array
     terminated: Array  # The task ended: nothing follows, so nothing is bootstrapped.
     truncated: Array  # Time ran out: the episode stops, but its future still has a value.
-    info: dict[str, PyTree] = {}  # Any other arrays, by name.  # noqa: RUF012
+    info: dict[str, PyTree] = {}  # Any other arrays, by name.
 
 
 class Environment(struct.PyTreeNode):

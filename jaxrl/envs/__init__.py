@@ -1,6 +1,7 @@
 """Environments, and `make`, which builds any of them."""
 
 import functools
+import re
 from collections.abc import Callable
 from types import FunctionType, MethodType
 
@@ -10,10 +11,13 @@ from jaxrl.core.mdp import MDP
 from jaxrl.core.tracing import usual_rules
 from jaxrl.core.types import PyTree
 from jaxrl.envs.adapters.brax import Brax
+from jaxrl.envs.adapters.craftax import Craftax
 from jaxrl.envs.adapters.gymnasium import EnvPool, Gymnasium, from_callable, is_gymnasium
 from jaxrl.envs.adapters.gymnax import builders as gymnax
 from jaxrl.envs.adapters.jumanji import Jumanji
 from jaxrl.envs.adapters.navix import Navix
+from jaxrl.envs.adapters.pgx import Pgx
+from jaxrl.envs.adapters.playground import Playground
 from jaxrl.envs.adapters.suite import SuiteEnv
 from jaxrl.envs.task import Dynamics, Task
 from jaxrl.envs.tasks import textbook
@@ -23,7 +27,7 @@ from jaxrl.envs.tasks.table import TableEnv
 from jaxrl.envs.wrappers import FrameStack
 
 Suite = type[SuiteEnv | Gymnasium | EnvPool]
-_SUITES: list[Suite] = [Brax, Navix, Jumanji, Gymnasium, EnvPool]
+_SUITES: list[Suite] = [Gymnasium, EnvPool, Brax, Playground, Navix, Jumanji, Craftax, Pgx]
 SUITES = {cls.suite: cls for cls in _SUITES}
 _BUILT_IN: dict[str, Callable[..., Dynamics]] = {
     "Maze": Maze.build,
@@ -87,7 +91,7 @@ def canonical_id(name: str) -> str:
     """Return the id that `name` stands for, in any letter case. A task in JAX comes first."""
     if suite := suite_of(name):
         task = name.partition("/")[2]
-        task = task[6:] if task.lower().startswith("navix-") else task
+        task = re.sub(f"(?i)^{suite.suite}-", "", task)  # As Navix and Craftax write their ids.
         return f"{suite.suite}/{match(f'{suite.suite} environment', task, suite.names())}"
     try:
         return match("environment", name, _BUILT_IN)  # This avoids importing gymnax.

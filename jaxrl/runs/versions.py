@@ -5,7 +5,7 @@ from importlib import metadata
 from pathlib import Path
 
 _LIBRARIES = "jax", "flax", "optax", "gymnax"
-_SUITES = "brax", "jumanji", "navix", "gymnasium", "envpool"
+_SUITES = "brax", "jumanji", "navix", "gymnasium", "envpool", "playground", "craftax", "pgx"
 
 
 def own_version() -> str:

@@ -11,6 +11,7 @@ import os
 import pickle
 import select
 import signal
+import sys
 import threading
 import time
 import traceback
@@ -226,6 +227,8 @@ def serve(connection: Connection, crash_file: str, parent: int) -> None:
             try:
                 if setup:
                     hosts[key] = Host(setup[0], pickle.loads(setup[1]), *setup[2:])
+                    if mujoco := sys.modules.get("mujoco"):  # It would warn for each copy.
+                        mujoco.set_mju_user_warning(warnings.warn)
                 if type(argument) is tuple and type(argument[0]) is bytes:
                     request = np.frombuffer(argument[0], np.int32).reshape(argument[1], -1)
                     answer = getattr(hosts[key], method)(request).tobytes()

@@ -10,7 +10,7 @@ from PIL import Image
 
 import jaxrl
 from jaxrl.core.spaces import split_mask
-from tests.helpers import keys, played, small, watch
+from tests.helpers import keys, played, small, untrained, watch
 
 KEY = jax.random.key(0)
 pytestmark = pytest.mark.filterwarnings("ignore:Brax System")
@@ -114,3 +114,34 @@ def test_a_suites_task_is_drawn_as_it_moves(name, tmp_path):
         first = np.asarray(gif.convert("L"), int)[40:]  # Below the caption.
         gif.seek(gif.n_frames - 1)
         assert 0 < (abs(np.asarray(gif.convert("L"))[40:] - first) > 50).mean() < 0.2
+
+
+def test_playground_steps_as_its_own_and_is_drawn():
+    registry = pytest.importorskip("mujoco_playground").registry
+    theirs = registry.load("PendulumSwingup", config_overrides={"impl": "jax"})
+    env = jaxrl.make("playground/pendulumswingup", max_steps_in_episode=1)
+
+    def both():
+        state, outcome = env.step(env.reset(KEY)[0], jnp.ones(1), KEY)
+        return state, outcome, theirs.step(theirs.reset(KEY), jnp.ones(1))
+
+    state, ours, wanted = jax.jit(both)()
+    np.testing.assert_allclose([*ours.obs, ours.reward], [*wanted.obs, wanted.reward], atol=1e-5)
+    assert ours.truncated and not ours.terminated and env.render(state).std() > 5
+
+
+def test_craftaxs_time_limit_is_no_death():
+    pytest.importorskip("craftax")
+    env = jaxrl.make("craftax/Craftax-Classic-Symbolic-v1", max_timesteps=3)
+    ours = played(env, [0] * 3)
+    assert env.name == "craftax/Classic-Symbolic-v1" and ours.obs.shape == (3, 1345)
+    assert ours.truncated.tolist() == [0, 0, 1] and not ours.terminated.any()
+    assert ours.info["Achievements/collect_wood"].tolist() == [0, 0, 0]
+
+
+def test_2048_pays_for_merges_and_no_blocked_move_is_taken():
+    pytest.importorskip("pgx")
+    env = jaxrl.make("pgx/2048")
+    steps = jaxrl.rollout(untrained(small("ppo"), env), env, KEY, 300, greedy=False)
+    assert jaxrl.ops.pick(steps.obs.mask, steps.action).all() and steps.terminated.any()
+    assert (steps.reward % 4 == 0).all() and steps.reward.sum() > 500

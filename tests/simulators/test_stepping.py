@@ -17,6 +17,7 @@ from PIL import Image
 import jaxrl
 from jaxrl.algorithms import ALGORITHMS
 from jaxrl.simulators.pool import pool
+from jaxrl.training.loop import Loop
 from jaxrl.wrappers import ActionRepeat, FrameStack, MapReward, Randomize, TimeLimit
 from tests.helpers import CONTINUOUS_ONLY, keys, same_result, small
 from tests.simulators.toys import Bandit, Counter, Echo
@@ -205,3 +206,19 @@ def test_a_missing_extra_gets_its_install_line(monkeypatch):
     monkeypatch.setitem(sys.modules, "Box2D", None)
     with pytest.raises(jaxrl.JaxrlError, match=r"pip install -e '.\[box2d\]'"):
         jaxrl.make("LunarLander-v3")
+
+
+def test_simulator_defaults_yield_to_a_user_a_preset_and_a_subclass():
+    class Own(jaxrl.PPO):
+        num_epochs: int = 3
+
+    def epochs_and_steps(algo, env):
+        used = Loop.create(algo, env, 4096).algo
+        return used.num_epochs, used.num_steps
+
+    env = here(Counter)
+    assert epochs_and_steps(jaxrl.PPO(), jaxrl.make("Maze")) == (4, 128)
+    assert epochs_and_steps(jaxrl.PPO(), env) == (10, 64)
+    assert epochs_and_steps(jaxrl.PPO(num_epochs=4), env) == (4, 64)
+    assert epochs_and_steps(jaxrl.preset("ppo", "LunarLander-v3").algo, env) == (6, 128)
+    assert epochs_and_steps(Own(), env) == (3, 64)

@@ -10,7 +10,7 @@ from jax import Array
 from jaxrl.core.environment import Outcome
 from jaxrl.core.spaces import Box
 from jaxrl.core.types import EnvState, Keywords, Observation
-from jaxrl.envs import drawing
+from jaxrl.envs.adapters.bodies import draw_bodies
 from jaxrl.envs.adapters.suite import Native, SuiteEnv
 from jaxrl.envs.task import LIMIT
 
@@ -42,40 +42,15 @@ class Brax(SuiteEnv):
         state = self.native.env.reset(key)
         return state, state.obs
 
-    def native_step(self, state: EnvState, action: Array) -> tuple[EnvState, Outcome]:
+    def native_step(self, state: EnvState, action: Array, key: Array) -> tuple[EnvState, Outcome]:
         copy = jax.tree.map(lambda x: x, state)  # Brax edits the dicts of the state that it gets.
         state = self.native.env.step(copy, action)
         return state, Outcome(state.obs, state.reward, state.done, jnp.bool_(False), state.metrics)
 
     def render(self, state: EnvState) -> np.ndarray:
-        """Draw the model's shapes from the side or from above. MuJoCo's renderer needs OpenGL."""
-        import mujoco
-
-        model = self.native.env.sys.mj_model
-        data = mujoco.MjData(model)
-        data.qpos[:] = state.pipeline_state.q
-        mujoco.mj_kinematics(model, data)
-        axes = [0, 1] if self.task in _SEEN_FROM_ABOVE else [0, 2]
-        half = _HALF_VIEW.get(self.task, 1.6)
-        x, y = data.xpos[1, axes] if self.task in _TRAVELLING else model.stat.center[axes]
-        y = y if self.task in _SEEN_FROM_ABOVE or self.task not in _TRAVELLING else 0.55 * half
-        canvas = drawing.Canvas(x - half, x + half, y - 0.75 * half, y + 0.75 * half)
-        if self.task in _TRAVELLING:  # Marks on the ground show the motion.
-            for mark in np.arange(np.floor(x - half), x + half, 0.5):
-                canvas.line([(mark, 0), (mark + 0.25, 0)], drawing.GROUND, 4)
-        for shape in np.argsort(-data.geom_xpos[:, 1], kind="stable"):
-            kind, size = mujoco.mjtGeom(model.geom_type[shape]).name, model.geom_size[shape]
-            if kind == "mjGEOM_PLANE":
-                continue
-            length = size[1] if kind in ("mjGEOM_CAPSULE", "mjGEOM_CYLINDER") else 0
-            along = length * data.geom_xmat[shape].reshape(3, 3)[axes, 2]
-            ends = data.geom_xpos[shape, axes] + np.array([-along, along])
-            body = model.geom_bodyid[shape]
-            colour = drawing.GROUND if body == 0 else (drawing.ARM, drawing.BODY)[body % 2]
-            radius = max(size[0] * canvas.scale, 2)
-            canvas.line(ends, colour, 2 * radius)
-            canvas.disc(ends[0], colour, radius).disc(ends[1], colour, radius)
-        return canvas.frame()
+        model, is_above = self.native.env.sys.mj_model, self.task in _SEEN_FROM_ABOVE
+        half, travels = _HALF_VIEW.get(self.task, 1.6), self.task in _TRAVELLING
+        return draw_bodies(model, state.pipeline_state.q, half, is_above, travels)
 
     @property
     def render_fps(self) -> float:

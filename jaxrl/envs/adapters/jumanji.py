@@ -50,7 +50,7 @@ class Jumanji(SuiteEnv):
         state, timestep = _with_limit(self).reset(key)
         return state, _as_numbers(timestep.observation)
 
-    def native_step(self, state: EnvState, action: Array) -> tuple[EnvState, Outcome]:
+    def native_step(self, state: EnvState, action: Array, key: Array) -> tuple[EnvState, Outcome]:
         state, timestep = _with_limit(self).step(jax.tree.map(lambda x: x, state), action)
         terminated = timestep.last() & (timestep.discount == 0).all()
         obs, truncated = _as_numbers(timestep.observation), timestep.last() & ~terminated

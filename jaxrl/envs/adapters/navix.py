@@ -75,7 +75,7 @@ class Navix(SuiteEnv):
         mission = self._mission(timestep.state)
         return (timestep, mission), {"image": obs, "mission": mission}
 
-    def native_step(self, state: EnvState, action: Array) -> tuple[EnvState, Outcome]:
+    def native_step(self, state: EnvState, action: Array, key: Array) -> tuple[EnvState, Outcome]:
         timestep, mission = state if self.params.get(_MISSION) else (state, None)
         after = self.native.env.replace(max_steps=self.params[LIMIT])._step(timestep, action)
         state, obs = self._slimmed(after)

@@ -1,4 +1,4 @@
-"""What the adapters of Brax, Navix and Jumanji share: building by name, and fixed dtypes."""
+"""What the adapters of suites in JAX share: building by name, and fixed dtypes."""
 
 import contextlib
 import dataclasses
@@ -80,8 +80,8 @@ class SuiteEnv(Dynamics):
     def native_reset(self, key: Array) -> tuple[EnvState, Observation]:
         raise NotImplementedError
 
-    def native_step(self, state: EnvState, action: Array) -> tuple[EnvState, Outcome]:
-        """These suites keep their random key in the state."""
+    def native_step(self, state: EnvState, action: Array, key: Array) -> tuple[EnvState, Outcome]:
+        """Most suites keep their random key in the state, and leave `key` unused."""
         raise NotImplementedError
 
     @property
@@ -99,7 +99,7 @@ class SuiteEnv(Dynamics):
         return _layout(self).cast(*self.native_reset(key))
 
     def step(self, state: EnvState, action: Array, key: Array) -> tuple[EnvState, Outcome]:
-        state, outcome = self.native_step(state, action)
+        state, outcome = self.native_step(state, action, key)
         state, obs = _layout(self).cast(state, outcome.obs)
         return state, standard_outcome(outcome._replace(obs=obs))
 
@@ -154,7 +154,9 @@ def _layout(env: SuiteEnv) -> Layout:
     def first_step(key: Array) -> PyTree:
         state, obs = env.native_reset(key)
         action = jnp.zeros(actions.shape, actions.dtype)
-        after, outcome = env.native_step(jax.tree.map(jnp.asarray, state), action)
+        after, outcome = env.native_step(
+            jax.tree.map(jnp.asarray, state), action, jax.random.clone(key)
+        )
         return (state, obs), (after, outcome.obs)
 
     with explained(env.name):
