@@ -52,6 +52,7 @@ nav:
       - export.md
   - Environments:
       - environments.md
+      - simulators.md
       - wrappers.md
       - guides/environment.md
   - Methods:

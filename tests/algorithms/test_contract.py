@@ -12,6 +12,7 @@ from jaxrl.algorithms import ALGORITHMS
 from jaxrl.core.settings import fields_of
 from jaxrl.training.loop import Loop
 from tests.helpers import CONTINUOUS_ONLY, VARIANTS, assert_same_bits, small, task, watch
+from tests.simulators.toys import Bandit
 
 pytestmark = pytest.mark.parametrize("name", ALGORITHMS)
 KEY = jax.random.key(0)
@@ -92,3 +93,13 @@ def test_a_run_repeats_and_survives_its_folder(name, tmp_path):
     policy = jaxrl.load_policy(tmp_path / "policy")
     assert_same_bits(policy.act(cells, KEY), result.policy(2).act(cells, KEY))
     assert not result.diverged.any()
+
+
+def test_it_learns_on_a_simulator_and_bootstraps_its_time_limit(name):
+    options = dict(continuous=name in CONTINUOUS_ONLY, max_steps_in_episode=5, in_process=True)
+    algo, env = small(name, gamma=0.5), jaxrl.make(Bandit, **options)
+    with jax.debug_key_reuse(name == "ppo"):
+        assert abs(jaxrl.train(algo, env, jax.random.key(0), 4000).policy.value(0) - 2) < 0.15
+    loop = Loop.create(algo, env, 640)
+    first = jax.eval_shape(loop.start, KEY)
+    assert jax.eval_shape(loop.restart, first, np.uint32(1)) == first

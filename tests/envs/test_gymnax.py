@@ -94,7 +94,7 @@ class TupleActions(toys.Constant):
         ("CartPole-v1", {"total_mass": 2}, "follows from masscart"),
         ("FrozenLake-misc", {"map_name": "5x5"}, "Cannot build FrozenLake-misc"),
         (toys.Constant, {}, r"Pass an instance, Constant\(\)"),
-        (gymnasium.make("CartPole-v1"), {}, "must be written in JAX"),
+        (gymnasium.make("CartPole-v1"), {}, "its id, its class, or a function"),
         (Branches(), {}, r"fails in pay \(.*test_gymnax.py, line \d+\): Python control flow"),
         (Grows(), {}, r"shape of the observation: reset gives \(1,\), and step gives \(2,\)"),
         (TwoRewards(), {}, "reward must be one number"),

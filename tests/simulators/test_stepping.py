@@ -15,12 +15,11 @@ from gymnasium import spaces
 from PIL import Image
 
 import jaxrl
-from jaxrl.algorithms import ALGORITHMS
 from jaxrl.simulators.pool import pool
 from jaxrl.training.loop import Loop
 from jaxrl.wrappers import ActionRepeat, FrameStack, MapReward, Randomize, TimeLimit
-from tests.helpers import CONTINUOUS_ONLY, keys, same_result, small
-from tests.simulators.toys import Bandit, Counter, Echo
+from tests.helpers import keys, same_result, small
+from tests.simulators.toys import Counter, Echo
 
 KEY = jax.random.key(0)
 here = functools.partial(jaxrl.make, in_process=True)  # It spares each test a process's start.
@@ -135,13 +134,6 @@ def test_wrappers_reset_with_the_simulator():
     assert steps.obs.tolist() == [[0, 0], [0, 2]] * 2 and steps.reward.tolist() == [-2, -1] * 2
     assert steps.next_obs.tolist() == [[0, 2], [2, 3]] * 2
     assert jaxrl.evaluate(always(1), env, KEY, 2).returns.tolist() == [-3, -3]
-
-
-@pytest.mark.parametrize("name", ALGORITHMS)
-def test_every_algorithm_bootstraps_a_simulators_time_limit(name):
-    env = here(Bandit, continuous=name in CONTINUOUS_ONLY, max_steps_in_episode=5)
-    policy = jaxrl.train(small(name, gamma=0.5), env, KEY, 4000).policy
-    assert abs(policy.value(0) - 2) < 0.15
 
 
 def test_a_sweep_builds_each_setting_and_the_run_is_scored_and_drawn_again(tmp_path):
