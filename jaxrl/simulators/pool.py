@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from jaxrl.core.errors import JaxrlError
 from jaxrl.simulators.processes import Blueprint, InProcess, SimulatorError, Worker
 
 _ID, _TICK = 0, 1  # Columns of a request, as in `worker`.
@@ -53,6 +54,8 @@ class Pool:
     def call(self, blueprint: Blueprint, method: str, request: np.ndarray) -> tuple[Any, Any]:
         """Return the ids and the answer for a request. Rows whose id is not above 0 are skipped."""
         try:
+            if self._failure and self._watchers:  # Another thread's, which ends this one too.
+                raise self._failure
             if method == "open":
                 request = self._with_new_ids(request, np.arange(len(request)))
                 method = "open" if self._film is None else "open_filmed"
@@ -163,10 +166,10 @@ class Pool:
             self._watchers.append(watcher := watcher or Watcher())
         try:
             yield
-        except BaseException:
+        except BaseException as error:
             failure, self._failure = self._failure, None
             self.abort()
-            if failure is None:
+            if failure is None or isinstance(error, JaxrlError | KeyboardInterrupt):
                 raise
             raise failure from None
         finally:

@@ -28,6 +28,7 @@ from jaxrl.core.types import Keywords
 _KEYS = itertools.count()
 _ENVIRONMENT = {
     **dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1"),
+    "PYTHONUNBUFFERED": "1",  # A worker is killed, and would lose what a simulator printed.
     "PYGAME_HIDE_SUPPORT_PROMPT": "1",
 }
 
