@@ -19,7 +19,8 @@ def table_shape(spec: Spec) -> tuple[int, int]:
     if not (isinstance(states, Discrete) and isinstance(actions, Discrete)):
         raise JaxrlError(
             f"A table needs discrete observations and discrete actions, but this environment has "
-            f"{states} and {actions}. Use a method with a network, such as PPO."
+            f"{states} and {actions}. Use a method with a network, such as PPO, or make the "
+            "observation one number with jaxrl.wrappers.MapObservation."
         )
     return states.n, actions.n
 

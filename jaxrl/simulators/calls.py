@@ -10,10 +10,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jax.custom_batching import custom_vmap
-from jax.extend.core import Primitive
+from jax.extend.core import Primitive, get_opaque_trace_state
 from jax.interpreters import mlir
 
-from jaxrl.core import trees
 from jaxrl.core.environment import Environment, layers
 from jaxrl.core.tracing import in_this_context, usual_rules
 from jaxrl.core.types import EnvState, PyTree
@@ -124,9 +123,16 @@ def watched(
     program: Callable[[], T], *envs: Environment | None, watcher: Watcher | None = None
 ) -> T:
     """Return a program's result, or raise the error of one of these environments' simulators."""
-    if not any(map(simulator_of, envs)) or trees.is_traced(jnp.zeros(())):
+    if not any(map(simulator_of, envs)) or _is_transformed():
         return program()
     return interruptibly(program, watcher)
+
+
+def _is_transformed() -> bool:
+    """Return whether this is within `jit`, `vmap` or the like, which no other thread can join."""
+    now = get_opaque_trace_state()
+    with jax.core.eval_context():
+        return now != get_opaque_trace_state()
 
 
 def interruptibly(program: Callable[[], T], watcher: Watcher | None = None) -> T:

@@ -20,8 +20,10 @@ ENDLESS = 2**31 - 1
 class GymnasiumCopies:
     """Instances of `gymnasium.Env`, from a registered spec, a class or a function."""
 
-    def __init__(self, source: Any, options: dict[str, Any]) -> None:
-        self.source, self.options = source, options
+    def __init__(self, source: tuple[Any, dict[str, Any]], options: dict[str, Any]) -> None:
+        """`source` comes with the specs that the user's process has registered."""
+        self.source, self.options = source[0], options
+        gymnasium.registry.update(source[1])
         self.envs: dict[int, Any] = {}
 
     def open(self, ids: list[int], seeds: list[int], filmed: bool = False) -> None:
@@ -75,14 +77,25 @@ class GymnasiumCopies:
         env, source = self.envs[number], self.source
         registered = source if isinstance(source, gymnasium.envs.registration.EnvSpec) else None
         defaults = _signature(getattr(source, "entry_point", source))
+        defaults |= registered.kwargs if registered else {}
+        limits = []
+        for layer in _wrappers(env):
+            if type(layer).__name__ in ("NormalizeObservation", "NormalizeReward"):
+                raise ValueError(
+                    f"{type(layer).__name__} keeps statistics that no evaluation or saved policy "
+                    "would have. Leave it out: normalize_observations and normalize_rewards do "
+                    "its job, and are on by default."
+                )
+            if isinstance(layer, gymnasium.wrappers.TimeLimit):
+                limits.append(layer._max_episode_steps)
         return dict(
             name=env.spec.id if env.spec else type(env.unwrapped).__name__,
             observation_space=env.observation_space,
             action_space=env.action_space,
-            time_limit=registered.max_episode_steps if registered else _time_limit(env),
+            time_limit=registered.max_episode_steps if registered else min(limits, default=None),
             threshold=registered and registered.reward_threshold,
             fps=env.metadata.get("render_fps"),
-            defaults=defaults | (registered.kwargs if registered else {}),
+            defaults={n: v for n, v in defaults.items() if type(v) in (bool, int, float, str)},
         )
 
 
@@ -90,13 +103,8 @@ def _signature(function: Any) -> dict[str, Any]:
     return {name: p.default for name, p in inspect.signature(function).parameters.items()}
 
 
-def _time_limit(env: Any) -> int | None:
-    return env.get_wrapper_attr("_max_episode_steps") if _is_limited(env) else None
-
-
-def _is_limited(env: Any) -> bool:
-    is_wrapper = isinstance(env, gymnasium.Wrapper)
-    return isinstance(env, gymnasium.wrappers.TimeLimit) or (is_wrapper and _is_limited(env.env))
+def _wrappers(env: Any) -> list[Any]:
+    return [env, *_wrappers(env.env)] if isinstance(env, gymnasium.Wrapper) else []
 
 
 class EnvPoolCopies:

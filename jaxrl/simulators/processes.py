@@ -15,14 +15,13 @@ import threading
 import time
 import types
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import cloudpickle
 import numpy as np
-import psutil
 
-from jaxrl.core.errors import JaxrlError, brief
-from jaxrl.core.fingerprints import is_users
+from jaxrl.core.errors import JaxrlError, brief, is_users_file
 from jaxrl.core.types import Keywords
 
 _KEYS = itertools.count()
@@ -56,23 +55,37 @@ class Blueprint:
 
 
 def pickled(source: Any, creator: Any) -> bytes:
-    """Return a source for another process, with a user's module as it is now in this one."""
-    module = sys.modules.get(getattr(creator, "__module__", ""))
-    if module and is_users(module):
-        cloudpickle.register_pickle_by_value(module)
-        try:
-            return _dumps(source)
-        except (TypeError, ValueError, AttributeError, pickle.PicklingError):
-            pass  # It uses a global such as a lock or a C library, which an import makes anew.
-        finally:
-            cloudpickle.unregister_pickle_by_value(module)
-    try:
-        return _dumps(source)
-    except (TypeError, ValueError, AttributeError, pickle.PicklingError) as error:
-        raise JaxrlError(
-            f"The simulator cannot be sent to another process ({brief(error)}). Create that "
-            "object inside its constructor, or pass in_process=True to make."
-        ) from None
+    """Return a source for another process, with the user's modules as they are now in this one.
+
+    A module that holds a lock or a C library cannot be sent, and the worker imports it instead.
+    """
+    loaded = [module for module in list(sys.modules.values()) if is_users_module(module)]
+    own = [module for module in loaded if module.__name__ == getattr(creator, "__module__", "")]
+    for modules in (loaded, own, []):
+        with contextlib.ExitStack() as stack:
+            for module in {m.__name__: m for m in modules if m.__name__ in sys.modules}.values():
+                cloudpickle.register_pickle_by_value(module)
+                stack.callback(cloudpickle.unregister_pickle_by_value, module)
+            try:
+                _Pickler(file := io.BytesIO()).dump(source)
+                return file.getvalue()
+            except (
+                TypeError,
+                ValueError,
+                AttributeError,
+                RuntimeError,
+                pickle.PicklingError,
+            ) as error:
+                cause = brief(error)
+    raise JaxrlError(
+        f"The simulator cannot be sent to another process ({cause}). Create that object inside "
+        "its constructor, or pass in_process=True to make."
+    )
+
+
+def is_users_module(module: object) -> bool:
+    file = str(vars(module).get("__file__")) if type(module) is types.ModuleType else ""
+    return file.endswith(".py") and is_users_file(file)
 
 
 class _Pickler(cloudpickle.Pickler):
@@ -80,11 +93,6 @@ class _Pickler(cloudpickle.Pickler):
         if isinstance(obj, types.CodeType):  # cloudpickle would drop its file from tracebacks.
             return marshal.loads, (marshal.dumps(obj),)
         return super().reducer_override(obj)
-
-
-def _dumps(source: Any) -> bytes:
-    _Pickler(file := io.BytesIO()).dump(source)
-    return file.getvalue()
 
 
 class Worker:
@@ -97,7 +105,7 @@ class Worker:
 
         context: Any = get_context("loky")
         self.lock, self.knows = threading.Lock(), set[int]()
-        self.crashes = tempfile.NamedTemporaryFile("r", prefix="jaxrl-")  # noqa: SIM115
+        self.crashes = tempfile.NamedTemporaryFile("r", prefix="jaxrl-", delete=False)  # noqa: SIM115
         self.connection, theirs = context.Pipe()
         arguments = theirs, self.crashes.name, os.getpid()
         env = _ENVIRONMENT | dict(os.environ)
@@ -156,12 +164,11 @@ class Worker:
 
     def kill(self) -> None:
         """End the process, and any that a simulator started."""
-        with contextlib.suppress(psutil.NoSuchProcess):
-            own = psutil.Process(self.process.pid)
-            for process in (*own.children(recursive=True), own) if self.process.is_alive() else ():
-                with contextlib.suppress(psutil.NoSuchProcess):
-                    process.kill()
+        for end in (os.killpg, os.kill) if self.process.is_alive() else (os.killpg,):
+            with contextlib.suppress(ProcessLookupError):
+                end(self.process.pid, signal.SIGKILL)
         self.process.join()
+        Path(self.crashes.name).unlink(missing_ok=True)
 
 
 class InProcess:
@@ -186,4 +193,6 @@ class InProcess:
         return self.answer
 
     def kill(self) -> None:
-        self.hosts.clear()
+        for host in self.hosts.values():
+            with contextlib.suppress(Exception):  # The failure that led here is the one to show.
+                host.copies.close(list(host.ticks))

@@ -4,9 +4,9 @@ A request is a matrix of int32, with a row for each copy: its id, the steps of i
 that episode's seed, and any action. An answer is an array of records.
 """
 
+import contextlib
 import faulthandler
 import math
-import numbers
 import os
 import pickle
 import select
@@ -74,6 +74,7 @@ class Host:
     def reset(self, request: np.ndarray) -> np.ndarray:
         ids, answer = request[:, ID].tolist(), np.zeros(len(request), self.record)
         for row, obs in enumerate(self.copies.reset(ids, request[:, SEED].tolist())):
+            self._check(obs)
             answer[row] = (*self.observe(obs), 0)
         self.ticks |= dict.fromkeys(ids, 0)
         return answer
@@ -86,6 +87,8 @@ class Host:
         steps = self.copies.step(ids, request[:, ACTION:], self.actions)
         for row, (number, step) in enumerate(zip(ids, steps, strict=True)):
             obs, reward, terminated, truncated, info = step
+            if not ticks[number]:
+                self._check(obs)
             own = [_number(reward), bool(terminated), bool(truncated)]
             answer[row] = (
                 *self.observe(obs),
@@ -107,7 +110,7 @@ class Host:
         if self.layout.is_whole_info and not self.known.issuperset(info):
             new = {name: info[name] for name in info.keys() - self.known}
             self.known |= new.keys()
-            if names := list(dict(_numbers_in(new))):
+            if names := list(_names_in(new)):
                 warnings.warn(
                     f"{', '.join(names)} in `info` did not come up when the simulator was first "
                     "tried, and is not recorded. Name all that you want in make's info_keys.",
@@ -118,7 +121,7 @@ class Host:
             value = info.get(name, info)
             for key in path if value is info else ():
                 value = value.get(key) if isinstance(value, dict) else None
-            found.append(math.nan if value is None else _number(value))
+            found.append(_number(value) if _is_number(value) else math.nan)
         return found
 
     def close(self, request: np.ndarray) -> np.ndarray:
@@ -141,12 +144,16 @@ class Host:
         layout = Layout(facts["observation_space"], facts["action_space"], (), info_names is None)
         self._use(layout)
         self.copies.open([2], [0])
-        names = dict.fromkeys(info_names or ())
+        names = set(info_names or ())
         if info_names is None:
             for info in self._random_episode(2, min(facts["time_limit"] or 10**9, _PROBE_STEPS)):
-                names |= dict(_numbers_in(info))
+                names.update(_names_in(info))
         sizes = {"process_bytes": before, "copy_bytes": max(memory().rss - before, 10_000)}
         self.copies.close([1, 2])
+        files = (
+            getattr(module, "__dict__", {}).get("__file__") for module in list(sys.modules.values())
+        )
+        facts["files"] = sorted({file for file in files if str(file).endswith(".py")})
         return facts | sizes | {"layout": layout._replace(info_names=tuple(sorted(names)))}
 
     def _random_episode(self, number: int, steps: int) -> Iterator[dict[str, Any]]:
@@ -173,22 +180,27 @@ class Host:
                 raise ValueError(
                     f"An observation has shape {np.shape(x)}, but its space is {part}."
                 )
+            if spaces.observed_dtype(part) == "uint8" and np.any(np.asarray(x) % 1):
+                raise ValueError(f"An observation holds fractions, but its space is {part}.")
 
 
 def _number(value: Any) -> Any:
     return value.item() if type(value) is np.ndarray else value
 
 
-def _numbers_in(info: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, None]]:
+def _is_number(value: Any) -> bool:
+    if isinstance(value, np.ndarray):
+        return value.size == 1 and value.dtype.kind in "biuf"
+    return isinstance(value, float | int | np.floating | np.integer | np.bool_)
+
+
+def _names_in(info: dict[str, Any], prefix: str = "") -> Iterator[str]:
     """Yield the name of each entry that is one number. Nested names get a slash."""
     for name, value in info.items():
-        is_array = isinstance(value, np.ndarray | np.bool_) and value.dtype.kind in "biuf"
         if isinstance(name, str) and isinstance(value, dict):
-            yield from _numbers_in(value, f"{prefix}{name}/")
-        elif isinstance(name, str) and (
-            value.size == 1 if is_array else isinstance(value, numbers.Real)
-        ):
-            yield prefix + name, None
+            yield from _names_in(value, f"{prefix}{name}/")
+        elif isinstance(name, str) and _is_number(value):
+            yield prefix + name
 
 
 class Waiter:
@@ -211,19 +223,18 @@ class Waiter:
 
 def serve(connection: Connection, crash_file: str, parent: int) -> None:
     """Answer until the connection closes. Where the process dies or hangs goes in `crash_file`."""
+    os.setpgid(0, 0)  # So that whatever a simulator starts can be ended with this process.
     for number in (signal.SIGINT, signal.SIGTERM):  # The run decides when to stop.
-        signal.signal(number, signal.SIG_IGN)
+        signal.signal(number, lambda *_: None)
     threading.Thread(target=_end_with, args=(parent,), daemon=True).start()
     hosts: dict[int, Host] = {}
     waiter = Waiter(connection)
-    with open(crash_file, "w") as crashes:
+    with open(crash_file, "w") as crashes, contextlib.suppress(EOFError, ConnectionError):
+        os.unlink(crash_file)  # Both processes have it open.
         faulthandler.enable(crashes, all_threads=False)
         faulthandler.register(signal.SIGUSR1, crashes, all_threads=False)
         while waiter.is_readable():
-            try:
-                key, setup, method, argument = pickle.loads(connection.recv_bytes())
-            except EOFError:
-                return
+            key, setup, method, argument = pickle.loads(connection.recv_bytes())
             try:
                 if setup:
                     hosts[key] = Host(setup[0], pickle.loads(setup[1]), *setup[2:])
@@ -237,6 +248,7 @@ def serve(connection: Connection, crash_file: str, parent: int) -> None:
                 connection.send_bytes(pickle.dumps((None, answer)))
             except Exception as error:
                 connection.send_bytes(pickle.dumps((own_traceback(error), None)))
+    os.killpg(0, signal.SIGKILL)
 
 
 def own_traceback(error: BaseException) -> str:
@@ -251,4 +263,4 @@ def _end_with(parent: int) -> None:
     """A simulator that hangs would outlive a run that was killed."""
     while os.getppid() == parent:
         time.sleep(1)
-    os.kill(os.getpid(), signal.SIGKILL)
+    os.killpg(0, signal.SIGKILL)

@@ -95,7 +95,7 @@ def test_the_command_takes_a_class_or_a_function(cli, tmp_path, monkeypatch):
     (tmp_path / "own_simulator.py").write_text(
         "from tests.simulators.toys import Counter\ndef build(): return Counter(price=3)"
     )
-    common = "train ppo --total-steps 1280 --num-envs 4 --num-steps 16 --learning-rate 0.02"
+    common = "train ppo --total-steps 1280 --num-envs 4 --num-steps 16 --entropy-coef 0.01"
     for name, best in (("Counter --env-param price=2", 10), ("build", 15)):
         status, _, err = cli(f"{common} --env own_simulator:{name} --out run{best}")
         assert status == 0 and jaxrl.load(f"run{best}").returns == best, err

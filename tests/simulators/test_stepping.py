@@ -1,6 +1,7 @@
 """A simulator's steps reach the learner as they happened."""
 
 import functools
+import importlib
 import json
 import os
 import subprocess
@@ -12,9 +13,11 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from gymnasium import spaces
+from gymnasium.wrappers import NormalizeObservation
 from PIL import Image
 
 import jaxrl
+from jaxrl.core.fingerprints import env_digest
 from jaxrl.simulators.pool import pool
 from jaxrl.training.loop import Loop
 from jaxrl.wrappers import ActionRepeat, FrameStack, MapReward, Randomize, TimeLimit
@@ -147,6 +150,36 @@ def test_a_sweep_builds_each_setting_and_the_run_is_scored_and_drawn_again(tmp_p
     np.testing.assert_allclose(shades, [0, 40, 80, 120, 160, 200], atol=3)
 
 
+def test_workers_get_the_users_modules_as_they_are_and_an_edit_to_any_counts(tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setitem(gymnasium.registry, "Split-v0", None)
+    del gymnasium.registry["Split-v0"]
+    (tmp_path / "split_prices.py").write_text("PRICE = 1")
+    (tmp_path / "split_late.py").write_text("LENGTH = 2")
+    (tmp_path / "split_shop.py").write_text(SHOP)
+    shop = importlib.import_module("split_shop")
+    shop.split_prices.PRICE = 10
+
+    def build():
+        env = jaxrl.make(lambda: gymnasium.make("Split-v0"))
+        return jaxrl.evaluate(always(1), env, KEY, 1).returns, env_digest(env)
+
+    returns, code = build()
+    (tmp_path / "split_late.py").write_text("LENGTH = 30")
+    later, later_code = build()
+    assert (returns, later) == (20, 300) and code != later_code
+
+
+SHOP = """
+import enum, gymnasium, split_prices
+from tests.simulators.toys import Counter
+Mode = enum.Enum("Mode", "A B")
+class Shop(Counter):
+    def __init__(self, mode=Mode.A):
+        from split_late import LENGTH
+        super().__init__(LENGTH, split_prices.PRICE)
+gymnasium.register("Split-v0", "split_shop:Shop")
+"""
 SCRIPT = """
 import gymnasium, jaxrl
 print("started")
@@ -181,6 +214,11 @@ def test_a_script_needs_no_main_guard_and_an_edit_is_noticed(tmp_path):
         (lambda: here(lambda one=Counter(): one), "must return a new simulator"),  # noqa: B008
         (lambda: here(Counter, lenght=3), "unexpected keyword argument 'lenght'"),
         (lambda: here(lambda: Echo(spaces.Text(3), SPACES[0])), "Text.* is not made of arrays"),
+        (lambda: here(lambda: NormalizeObservation(Counter())), "keeps statistics"),
+        (
+            lambda: here(lambda: gymnasium.make("Acrobot-v1"), max_steps_in_episode=501),
+            "cannot raise",
+        ),
         (lambda: here("LunarLander-v2"), "Did you mean LunarLander-v3"),
         (lambda: jaxrl.train(small("ppo"), Counter(), KEY, 64), "Pass jaxrl.make of"),
         (

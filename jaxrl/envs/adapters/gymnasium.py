@@ -9,7 +9,7 @@ from jaxrl.core import values
 from jaxrl.core.errors import JaxrlError, missing_extra
 from jaxrl.core.fingerprints import digest, is_users, users_source
 from jaxrl.core.types import Keywords
-from jaxrl.envs.adapters.simulator import Simulator, Source
+from jaxrl.envs.adapters.simulator import Simulator, Source, resolved
 from jaxrl.envs.task import FINITE, LIMIT, Task
 from jaxrl.simulators.processes import Blueprint, pickled
 
@@ -98,10 +98,29 @@ def _task(name: str, kind: str, source: Any, creator: Any, keywords: Keywords) -
     if objects:  # They are no parameters, as a run could not store them.
         source = _bound(source, objects)
         options = {key: value for key, value in options.items() if key not in objects}
+    if kind == "GymnasiumCopies":
+        source = source, _registered() if code and not in_process else {}
     sent = source if in_process else pickled(source, creator)
     create = _source if code or in_process else _library_source
     built = create(name, kind, sent, in_process, timeout, names, code).build(options)
-    return Task.create(Simulator(built), **limits)
+    task, inner = Task.create(Simulator(built), **limits), built.facts["time_limit"]
+    if "/" not in name and inner and task.max_steps > inner:
+        raise JaxrlError(
+            f"{task.name} has a TimeLimit of {inner:,} steps inside, which {LIMIT} cannot raise. "
+            "Pass max_episode_steps to gymnasium.make in your function."
+        )
+    return task
+
+
+def _registered() -> Keywords:
+    """Return the specs that are not Gymnasium's own, for a function that calls its `make`."""
+    import gymnasium
+
+    def home(spec: Any) -> str:
+        return str(getattr(spec.entry_point, "__module__", spec.entry_point))
+
+    specs = gymnasium.registry.items()
+    return {name: resolved(spec) for name, spec in specs if not home(spec).startswith("gymnasium.")}
 
 
 def _bound(source: Any, objects: Keywords) -> Any:

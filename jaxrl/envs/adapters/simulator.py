@@ -1,7 +1,10 @@
 """A simulator outside JAX, behind `Environment`. Its state is a handle on a copy in a worker."""
 
+import ast
 import dataclasses
 import functools
+import sys
+from pathlib import Path
 from typing import Any, Self
 
 import jax
@@ -12,7 +15,8 @@ from jax import Array
 
 from jaxrl.core import trees
 from jaxrl.core.environment import Outcome
-from jaxrl.core.errors import JaxrlError
+from jaxrl.core.errors import JaxrlError, is_users_file
+from jaxrl.core.fingerprints import digest, users_source
 from jaxrl.core.spaces import (
     NO_TIME_LIMIT,
     Box,
@@ -30,7 +34,7 @@ from jaxrl.envs.task import FINITE, LIMIT, Dynamics
 from jaxrl.simulators import calls
 from jaxrl.simulators.calls import Handle
 from jaxrl.simulators.pool import pool
-from jaxrl.simulators.processes import Blueprint
+from jaxrl.simulators.processes import Blueprint, is_users_module
 
 _NOT_PARAMETERS = "render_mode", "frame_stack", LIMIT, FINITE
 
@@ -51,8 +55,27 @@ class Source:
             facts = pool.probe(blueprint, self.info_names)
             name = blueprint.name if "/" in blueprint.name else facts["name"]
             blueprint = dataclasses.replace(blueprint, name=name, layout=facts["layout"])
-            self.built[key] = Built(self, blueprint, facts)
+            self.built[key] = Built(self, blueprint, facts, self._code_of(facts))
         return self.built[key]
+
+    def _code_of(self, facts: Keywords) -> str:
+        """Return `code`, with whatever of the user's the simulator reached only as it was built."""
+        if not self.code:
+            return ""
+        import gymnasium
+
+        files = [] if self.blueprint.in_process else filter(is_users_file, facts["files"])
+        texts = [ast.unparse(ast.parse(Path(file).read_bytes())) for file in files]
+        spec = gymnasium.registry.get(facts["name"])
+        return digest([self.code, texts, users_source({"spec": spec and resolved(spec)})])
+
+
+def resolved(spec: Any) -> Any:
+    """Return a registered spec with the user's class in place of its name, if that is loaded."""
+    module, _, name = str(spec.entry_point).partition(":")
+    is_own = module == "__main__" or is_users_module(sys.modules.get(module))
+    found = getattr(sys.modules[module], name, None) if is_own else None
+    return dataclasses.replace(spec, entry_point=found) if found else spec
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -60,6 +83,7 @@ class Built:
     source: Source
     blueprint: Blueprint
     facts: Keywords
+    code: str
 
     @functools.cached_property
     def spec(self) -> Spec:
@@ -136,7 +160,7 @@ class Simulator(Dynamics):
         return handle._replace(id=-abs(self._call("close", handle)[0]))
 
     def _call(self, method: str, handle: Handle, *words: Array) -> PyTree:
-        return calls.call(self.blueprint, self.built.source.code, method, handle, *words)
+        return calls.call(self.blueprint, self.built.code, method, handle, *words)
 
     def _observation(self, parts: list[Array]) -> Observation:
         from jaxrl.simulators import spaces
@@ -156,9 +180,7 @@ class Simulator(Dynamics):
     @property
     def default_params(self) -> Keywords:
         """The constructor's arguments whose defaults are numbers, flags or text."""
-        plain = bool | int | float | str
-        defaults = self.built.facts["defaults"].items()
-        return {n: v for n, v in defaults if isinstance(v, plain) and n not in _NOT_PARAMETERS}
+        return {n: v for n, v in self.built.facts["defaults"].items() if n not in _NOT_PARAMETERS}
 
     @property
     def params(self) -> Keywords:

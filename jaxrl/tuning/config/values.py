@@ -69,6 +69,10 @@ def env_source(name: str | None) -> object:
     """Return what `make` takes: an id as it is, or the environment that `MODULE:NAME` builds."""
     if not names_code(name):
         return name
+    module, _, last = str(name).rpartition(":")
+    if re.search(r"-v\d+$", last):  # As in Gymnasium, a module that registers an id.
+        imported(f"{module}:__name__", call=False)
+        return f"gymnasium/{last}"
     if is_gymnasium(builder := imported(name, call=False)):
         return builder
     if is_gymnasium(built := imported(name, call=True)):  # Each copy is built in its own process.
