@@ -84,10 +84,7 @@ class Pool:
         # As rows of bytes, records are quicker to copy.
         answer, held = np.zeros((len(request), blueprint.record.itemsize), np.uint8), []
         try:
-            for (
-                place,
-                rows,
-            ) in routes.rows.items():  # Always in one order, so that no two threads deadlock.
+            for place, rows in routes.rows.items():  # In one order, or threads could deadlock.
                 worker = self._workers[place]
                 worker.lock.acquire()
                 held.append((worker, rows))

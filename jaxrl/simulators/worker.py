@@ -150,9 +150,8 @@ class Host:
                 names.update(_names_in(info))
         sizes = {"process_bytes": before, "copy_bytes": max(memory().rss - before, 10_000)}
         self.copies.close([1, 2])
-        files = (
-            getattr(module, "__dict__", {}).get("__file__") for module in list(sys.modules.values())
-        )
+        modules = [getattr(module, "__dict__", {}) for module in list(sys.modules.values())]
+        files = (module.get("__file__") for module in modules)
         facts["files"] = sorted({file for file in files if str(file).endswith(".py")})
         return facts | sizes | {"layout": layout._replace(info_names=tuple(sorted(names)))}
 
@@ -173,9 +172,8 @@ class Host:
                 return
 
     def _check(self, obs: Any) -> None:
-        for part, x in zip(
-            spaces.parts(self.layout.observation_space), self.observe(obs), strict=True
-        ):
+        parts = spaces.parts(self.layout.observation_space)
+        for part, x in zip(parts, self.observe(obs), strict=True):
             if np.shape(x) != part.shape and not np.size(x) == math.prod(part.shape) == 1:
                 raise ValueError(
                     f"An observation has shape {np.shape(x)}, but its space is {part}."
