@@ -84,7 +84,7 @@ class GymnasiumCopies:
                 raise ValueError(
                     f"{type(layer).__name__} keeps statistics that no evaluation or saved policy "
                     "would have. Leave it out: normalize_observations and normalize_rewards do "
-                    "its job, and are on by default."
+                    "its job, as fields of the algorithm."
                 )
             if isinstance(layer, gymnasium.wrappers.TimeLimit):
                 limits.append(layer._max_episode_steps)

@@ -242,13 +242,13 @@ def test_simulator_defaults_yield_to_a_user_a_preset_and_a_subclass():
     class Own(jaxrl.PPO):
         num_epochs: int = 3
 
-    def epochs_and_steps(algo, env):
+    def epochs_and_minibatches(algo, env):
         used = Loop.create(algo, env, 4096).algo
-        return used.num_epochs, used.num_steps
+        return used.num_epochs, used.num_minibatches
 
     env = here(Counter)
-    assert epochs_and_steps(jaxrl.PPO(), jaxrl.make("Maze")) == (4, 128)
-    assert epochs_and_steps(jaxrl.PPO(), env) == (10, 64)
-    assert epochs_and_steps(jaxrl.PPO(num_epochs=4), env) == (4, 64)
-    assert epochs_and_steps(jaxrl.preset("ppo", "LunarLander-v3").algo, env) == (6, 128)
-    assert epochs_and_steps(Own(), env) == (3, 64)
+    assert epochs_and_minibatches(jaxrl.PPO(), jaxrl.make("Maze")) == (4, 4)
+    assert epochs_and_minibatches(jaxrl.PPO(), env) == (10, 8)
+    assert epochs_and_minibatches(jaxrl.PPO(num_epochs=4), env) == (4, 8)
+    assert epochs_and_minibatches(jaxrl.preset("ppo", "LunarLander-v3").algo, env) == (6, 8)
+    assert epochs_and_minibatches(Own(), env) == (3, 8)

@@ -55,11 +55,12 @@ class SAC(shared.ReplaySettings):
     noise_correlation: float = setting(0.0, "Of exploration noise in time. The paper has 0.", 0, 1)
     simulator_defaults = dict(
         hidden_sizes=(128, 128),
-        learning_rate=3e-3,
+        learning_rate=2e-3,
         learning_starts=200,
         n_step=3,
         target_rate=0.02,
-        temperature=0.05,
+        normalize_rewards=False,
+        temperature=1.0,
     )
 
     def init(self, key: Array, spec: Spec) -> SACState:

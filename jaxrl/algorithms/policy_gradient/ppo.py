@@ -66,7 +66,7 @@ class PPO(shared.DeepSettings):
     max_kl: float | None = setting(None, "End an update's epochs once approx_kl is above this.")
     shared_torso: bool = setting(False, "Put the actor and the critic on one torso.")
     recurrent: bool = setting(False, "Add a GRU, as wide as the last hidden layer.")
-    simulator_defaults = dict(num_steps=64, num_epochs=10, num_minibatches=8, entropy_coef=0.0)
+    simulator_defaults = dict(num_epochs=10, num_minibatches=8, gae_lambda=0.98, entropy_coef=0.0)
 
     def init(self, key: Array, spec: Spec) -> PPOState:
         policy = shared.init_actor_critic(
