@@ -57,10 +57,9 @@ class SAC(shared.ReplaySettings):
         hidden_sizes=(128, 128),
         learning_rate=2e-3,
         learning_starts=200,
-        n_step=3,
         target_rate=0.02,
         normalize_rewards=False,
-        temperature=1.0,
+        temperature=0.3,
     )
 
     def init(self, key: Array, spec: Spec) -> SACState:
