@@ -21,7 +21,7 @@ CASES = [
     ("SAC", "Pendulum-v1", 6_000),
     ("SAC", "InvertedPendulum-v5", 6_000),
 ]
-SEEDS, FIRST_SEED, EPISODES = 3, 1000, 32
+FIRST_SEED, EPISODES = 1000, 32
 
 
 def mean_return(act: Callable[[Any], Any], name: str) -> float:
@@ -34,12 +34,12 @@ def mean_return(act: Callable[[Any], Any], name: str) -> float:
     return total / EPISODES
 
 
-def ours(algorithm: str, name: str, steps: int) -> list[float]:
+def ours(algorithm: str, name: str, steps: int, seeds: int) -> list[float]:
     import jaxrl
 
     algo, env = getattr(jaxrl, algorithm)(), jaxrl.make(f"gymnasium/{name}")
-    result = jaxrl.run(algo, env, steps, num_seeds=SEEDS, seed=FIRST_SEED, eval_episodes=1)
-    return [mean_return(result.policy(agent).act, name) for agent in range(SEEDS)]
+    result = jaxrl.run(algo, env, steps, num_seeds=seeds, seed=FIRST_SEED, eval_episodes=1)
+    return [mean_return(result.policy(agent).act, name) for agent in range(seeds)]
 
 
 def theirs(algorithm: str, name: str, steps: int, seed: int) -> float:
@@ -54,7 +54,11 @@ def main() -> None:
 
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--peer-python", help="a Python that has Stable-Baselines3 already")
-    python = parser.parse_args().peer_python or peer_python("sbx")
+    parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--only", nargs="+", default=["PPO", "DQN", "SAC"])
+    args = parser.parse_args()
+    cases = [case for case in CASES if case[0] in args.only]
+    python = args.peer_python or peer_python("sbx")
 
     def in_peer(*arguments: object) -> float:
         code = f"from benchmarks.defaults import theirs; print(theirs{arguments})"
@@ -63,10 +67,10 @@ def main() -> None:
 
     print("| Algorithm | Task | Steps | jaxrl | Stable-Baselines3 |\n|---|---|---|---|---|")
     with ThreadPoolExecutor(os.cpu_count()) as pool:
-        seeds = range(FIRST_SEED, FIRST_SEED + SEEDS)
-        jobs = {case: [pool.submit(in_peer, *case, seed) for seed in seeds] for case in CASES}
+        seeds = range(FIRST_SEED, FIRST_SEED + args.seeds)
+        jobs = {case: [pool.submit(in_peer, *case, seed) for seed in seeds] for case in cases}
         for case, own in jobs.items():
-            sides = ours(*case), [job.result() for job in own]
+            sides = ours(*case, args.seeds), [job.result() for job in own]
             cells = (f"{np.mean(x):.1f} ({min(x):.0f} to {max(x):.0f})" for x in sides)
             print(f"| {case[0]} | {case[1]} | {case[2]:,} | {' | '.join(cells)} |", flush=True)
 
