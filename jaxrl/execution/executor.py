@@ -10,6 +10,8 @@ from jaxrl.execution import machine, memory
 from jaxrl.execution.interrupts import StopRequest
 from jaxrl.execution.programs import AgentConfig
 from jaxrl.execution.waves import Arrays, Wave
+from jaxrl.simulators.calls import simulator_of
+from jaxrl.simulators.pool import pool
 from jaxrl.training.agent import Scoring
 from jaxrl.training.loop import Loop
 
@@ -70,9 +72,12 @@ class Executor:
 
         A group that is resumed keeps its width, or takes one that divides it.
         """
+        loop, configs = self._workload.groups[group]
+        if simulator := simulator_of(loop.env):
+            pool.warm_up(simulator.blueprint, len(configs.index) * loop.algo.num_envs)
         width = width or resumed_width or self.best_width(group, machine.concurrency())
         self._plan = plan = self._planners[group].plan(width, resumed_width)
-        self._configs = self._workload.groups[group][1]
+        self._configs = configs
         return Tiling(plan.width, plan.workers * len(plan.devices), plan.depth, plan.state_bytes)
 
     def start(self, first: int, stop: int, restored: Arrays) -> Status:

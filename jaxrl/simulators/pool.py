@@ -125,6 +125,11 @@ class Pool:
         self._ask(blueprint, "open", request[rows], self._routes(blueprint, request[rows]))
         return request
 
+    def warm_up(self, blueprint: Blueprint, copies: int) -> None:
+        """Start the workers that some copies will need, without waiting for their imports."""
+        if not blueprint.in_process:
+            self._start(list(range(min(copies, self.size))))
+
     def _start(self, places: list[int]) -> None:
         with self._lock:
             for place in set(places) - self._workers.keys():
