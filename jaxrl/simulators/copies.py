@@ -24,6 +24,9 @@ class GymnasiumCopies:
         """`source` comes with the specs that the user's process has registered."""
         self.source, self.options = source[0], options
         gymnasium.registry.update(source[1])
+        # Gymnasium's own take a Python int, and step a tenth faster with it than with NumPy's.
+        creator = getattr(self.source, "entry_point", object)
+        self.takes_ints = creator.__module__.startswith("gymnasium.envs.")
         self.envs: dict[int, Any] = {}
 
     def open(self, ids: list[int], seeds: list[int], filmed: bool = False) -> None:
@@ -60,7 +63,7 @@ class GymnasiumCopies:
             yield start[0]
 
     def step(self, ids: list[int], words: np.ndarray, actions: Actions) -> Iterator[Step]:
-        for number, action in zip(ids, actions.each(words), strict=True):
+        for number, action in zip(ids, actions.each(words, self.takes_ints), strict=True):
             yield self.envs[number].step(action)
 
     def render(self, number: int) -> np.ndarray | None:

@@ -88,10 +88,11 @@ class Actions:
             arrays.append(x.astype(part.dtype).reshape(len(x), *part.shape))
         return arrays
 
-    def each(self, words: np.ndarray) -> Any:
+    def each(self, words: np.ndarray, as_ints: bool) -> Any:
         """Return those actions one by one, each a member of the space."""
-        if isinstance(self.space, spaces.Discrete):  # The commonest, without an array's overhead.
-            return [self.space.start + word for (word,) in words.tolist()]
+        if as_ints and isinstance(self.space, spaces.Discrete):
+            start = int(self.space.start)
+            return [start + word for (word,) in words.tolist()]
         arrays = self.batch(words)
         if self.parts[0] is self.space:
             return arrays[0]

@@ -23,6 +23,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import psutil
+from gymnasium.spaces import Box
 
 from jaxrl.simulators import spaces
 from jaxrl.simulators.copies import Copies
@@ -84,17 +85,23 @@ class Host:
         answer = np.zeros(len(ids), self.record)
         if [ticks[number] for number in ids] != asked:
             return self._step_out_of_turn(request, answer)
+        *columns, numbers = (answer[name] for name in self.record.names or ())
+        rest: list[Any] = []
+        is_whole = isinstance(self.layout.observation_space, Box)
         steps = self.copies.step(ids, request[:, ACTION:], self.actions)
-        for row, (number, step) in enumerate(zip(ids, steps, strict=True)):
-            obs, reward, terminated, truncated, info = step
-            if not ticks[number]:
+        for row, (obs, reward, terminated, truncated, info) in enumerate(steps):
+            if not asked[row]:
                 self._check(obs)
-            own = [_number(reward), bool(terminated), bool(truncated)]
-            answer[row] = (
-                *self.observe(obs),
-                own + self._info(info) if info or self.paths else own,
-            )
-            ticks[number] = -1 if terminated or truncated else ticks[number] + 1
+            if is_whole:  # The commonest, and this runs for every step.
+                columns[0][row] = obs
+            else:
+                for column, x in zip(columns, self.observe(obs), strict=True):
+                    column[row] = x
+            rest += _number(reward), bool(terminated), bool(truncated)
+            if info or self.paths:
+                rest += self._info(info)
+            ticks[ids[row]] = -1 if terminated or truncated else asked[row] + 1
+        numbers.flat = np.array(rest, np.float32)
         return answer
 
     def _step_out_of_turn(self, request: np.ndarray, answer: np.ndarray) -> np.ndarray:
