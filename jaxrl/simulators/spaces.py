@@ -40,8 +40,6 @@ def observed_dtype(part: Any) -> str:
 
 def observer(space: Any) -> Callable[[Any], list[Any]]:
     """Return the function from an observation to its arrays. A discrete one counts from 0."""
-    if isinstance(space, spaces.Box):
-        return lambda obs: [obs]
     own = parts(space)
 
     def array(part: Any, x: Any) -> Any:
