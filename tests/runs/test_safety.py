@@ -6,6 +6,7 @@ import os
 import resource
 import shutil
 import sys
+import time
 from pathlib import Path
 from unittest import mock
 
@@ -72,6 +73,24 @@ def test_a_failure_that_is_no_damage_stops_and_deletes_nothing(tmp_path, error):
     ):
         job(out=tmp_path)
     assert listing(tmp_path / "checkpoints") == before
+
+
+def test_what_a_killed_writer_left_does_not_spoil_the_next_checkpoint(tmp_path):
+    kept = checkpoints.Checkpoints(tmp_path)
+    assert kept.save({"x": np.zeros(3)}) is None
+    half_written = tmp_path / "checkpoint-2.orbax-checkpoint-tmp/default"
+    half_written.mkdir(parents=True)
+    for number in range(10):
+        (half_written / str(number)).touch()
+
+    def on_a_slow_disk(*args, unlink=os.unlink, **options):
+        time.sleep(0.05)
+        unlink(*args, **options)
+
+    with mock.patch("os.unlink", on_a_slow_disk):
+        assert kept.save({"x": np.ones(3)}) is None
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["checkpoint-1", "checkpoint-2"]
+    np.testing.assert_array_equal(checkpoints.Checkpoints(tmp_path).restore()["x"], 1)
 
 
 def test_a_checkpoint_that_does_not_read_back_replaces_none(tmp_path):

@@ -4,6 +4,7 @@ import contextlib
 import json
 import logging
 import re
+import shutil
 import tempfile
 import warnings
 import zlib
@@ -82,6 +83,9 @@ class Checkpoints:
             self.path.rmdir()
 
     def _remove(self, unwanted: Callable[[int], bool]) -> None:
+        # Orbax's own option for this starts a thread that outlives its manager, and races the next.
+        for half_written in self.path.glob("checkpoint-*.orbax-checkpoint-tmp*"):
+            shutil.rmtree(half_written, ignore_errors=True)
         if any(self.path.glob("checkpoint-*")):
             with contextlib.suppress(OSError), self._manager() as manager:
                 for number in filter(unwanted, manager.all_steps()):
@@ -108,7 +112,6 @@ class Checkpoints:
                 should_keep_fn=lambda number: number == self._last_good,
                 step_name_format=_Names(),
                 create=False,
-                cleanup_tmp_directories=True,
                 enable_async_checkpointing=False,
                 lightweight_initialize=True,  # Or it would open each, even a damaged one.
                 save_root_metadata=False,
