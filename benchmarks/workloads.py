@@ -144,7 +144,7 @@ WIDE = [
 
 _SBX, _LANDER = ("jaxrl", "sbx"), "gymnasium/LunarLander-v3"
 _ONE = dict(num_envs=1, learning_starts=1, n_step=1)
-_LANDER_PPO = PPO.settings | dict(num_envs=16, num_minibatches=32)
+_LANDER_PPO = PPO.settings | dict(num_envs=16, num_minibatches=32, gamma=0.99)
 _LANDER_DQN = _DQN | _ONE | dict(num_steps=4, batch_size=32, double=False, dueling=False)
 _PENDULUM_SAC = SAC.settings | _ONE | dict(batch_size=256, hidden_sizes=(256, 256))
 SIMULATORS = [

@@ -24,6 +24,14 @@ def test_a_rate_that_drops_to_zero_ends_learning(name):
     assert len({*sizes[:15]}) > 1 and len({*sizes[25:]}) == 1
 
 
+@pytest.mark.parametrize(("fraction", "rollouts"), [(0.0, 1), (0.45, 4), (1.0, 8)])
+def test_the_normaliser_stops_after_its_share_of_the_budget(fraction, rollouts):
+    algo, env = small("ppo", normalization_fraction=fraction), jaxrl.make("CartPole-v1")
+    size = algo.num_envs * algo.num_steps
+    policy = jaxrl.train(algo, env, jax.random.key(0), 8 * size).policy
+    assert policy.observation_moments.count == rollouts * size
+
+
 def test_a_schedule_counts_gradient_steps_and_takes_the_place_of_annealing():
     def change(rate):
         algo = small("ppo", learning_rate=rate, num_minibatches=2, num_epochs=3)

@@ -55,7 +55,7 @@ class SAC(shared.ReplaySettings):
     noise_correlation: float = setting(0.0, "Of exploration noise in time. The paper has 0.", 0, 1)
     simulator_defaults = dict(
         hidden_sizes=(128, 128),
-        learning_rate=2e-3,
+        learning_rate=3e-3,
         learning_starts=200,
         target_rate=0.02,
         normalize_rewards=False,

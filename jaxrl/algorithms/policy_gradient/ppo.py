@@ -66,7 +66,18 @@ class PPO(shared.DeepSettings):
     max_kl: float | None = setting(None, "End an update's epochs once approx_kl is above this.")
     shared_torso: bool = setting(False, "Put the actor and the critic on one torso.")
     recurrent: bool = setting(False, "Add a GRU, as wide as the last hidden layer.")
-    simulator_defaults = dict(num_epochs=10, num_minibatches=8, gae_lambda=0.98, entropy_coef=0.0)
+    normalization_fraction: float = setting(
+        1.0, "Share of the budget over which the observation normaliser is updated.", 0, 1
+    )
+    simulator_defaults = dict(
+        num_epochs=10,
+        num_minibatches=8,
+        learning_rate=5e-4,
+        gamma=0.995,
+        gae_lambda=0.98,
+        entropy_coef=0.0,
+        normalization_fraction=0.5,
+    )
 
     def init(self, key: Array, spec: Spec) -> PPOState:
         policy = shared.init_actor_critic(
@@ -130,7 +141,9 @@ class PPO(shared.DeepSettings):
                 state = state.replace(kl_coef=ops.adapt_kl_coef(state.kl_coef, kl, self.kl_target))
 
         # 5. Update the observation normaliser. Any earlier, and the ratios would not start at 1.
-        return state.replace(policy=shared.update_observation_stats(state.policy, rollout)), metrics
+        is_open = clock.progress <= self.normalization_fraction
+        policy = shared.update_observation_stats(state.policy, rollout, where=is_open)
+        return state.replace(policy=policy), metrics
 
     def loss(self, policy: ActorPolicy, samples: Sample, kl_coef: Array) -> tuple[Array, Metrics]:
         """Return the loss on one minibatch, and its metrics.

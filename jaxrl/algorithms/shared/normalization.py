@@ -3,9 +3,11 @@
 from typing import TypeVar
 
 import jax.numpy as jnp
+from jax import Array
 
 from jaxrl import ops
 from jaxrl.algorithms.shared.settings import DeepSettings
+from jaxrl.core import trees
 from jaxrl.core.protocols import Transition
 from jaxrl.core.spaces import map_parts
 from jaxrl.core.types import AgentState, Scalar
@@ -32,7 +34,7 @@ def update_reward_scale(
     return policy.replace(reward_scale=stats.scale), stats
 
 
-def update_observation_stats(policy: P, batch: Transition) -> P:
+def update_observation_stats(policy: P, batch: Transition, *, where: Array | None = None) -> P:
     """Return the policy with a rollout counted into the mean and variance of its observations."""
     if policy.observation_moments is None:
         return policy
@@ -42,6 +44,8 @@ def update_observation_stats(policy: P, batch: Transition) -> P:
         policy.observation_moments,
         batch.state,
     )
+    if where is not None:
+        moments = trees.select(where, moments, policy.observation_moments)
     return policy.replace(observation_moments=moments)
 
 
