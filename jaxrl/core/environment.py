@@ -215,6 +215,7 @@ class TimeLimit(Wrapper):
 
     max_steps: int = struct.field(pytree_node=False)
     finite_horizon: bool = struct.field(pytree_node=False, default=False)
+    keeps_observations = True
 
     def __post_init__(self) -> None:
         object.__setattr__(

@@ -10,6 +10,7 @@ from jaxrl.core.errors import JaxrlError, match
 from jaxrl.core.mdp import MDP
 from jaxrl.core.tracing import usual_rules
 from jaxrl.core.types import PyTree
+from jaxrl.envs.adapters.atari import Atari
 from jaxrl.envs.adapters.brax import Brax
 from jaxrl.envs.adapters.craftax import Craftax
 from jaxrl.envs.adapters.gymnasium import EnvPool, Gymnasium, from_callable, is_gymnasium
@@ -26,8 +27,8 @@ from jaxrl.envs.tasks.random_maze import RandomMaze
 from jaxrl.envs.tasks.table import TableEnv
 from jaxrl.envs.wrappers import FrameStack
 
-Suite = type[SuiteEnv | Gymnasium | EnvPool]
-_SUITES: list[Suite] = [Gymnasium, EnvPool, Brax, Playground, Navix, Jumanji, Craftax, Pgx]
+Suite = type[SuiteEnv | Gymnasium | EnvPool | Atari]
+_SUITES: list[Suite] = [Gymnasium, EnvPool, Atari, Brax, Playground, Navix, Jumanji, Craftax, Pgx]
 SUITES = {cls.suite: cls for cls in _SUITES}
 _BUILT_IN: dict[str, Callable[..., Dynamics]] = {
     "Maze": Maze.build,
@@ -43,7 +44,7 @@ _BUILT_IN: dict[str, Callable[..., Dynamics]] = {
 
 
 @usual_rules()
-def make(env: object, /, *, frame_stack: int = 1, **params: PyTree) -> Environment:
+def make(env: object, /, *, frame_stack: int | None = None, **params: PyTree) -> Environment:
     """Return an environment, given an id, a gymnax `Environment`, an `MDP` or a simulator.
 
     A simulator is a `gymnasium.Env` class, or a function that returns an instance of one.
@@ -51,12 +52,15 @@ def make(env: object, /, *, frame_stack: int = 1, **params: PyTree) -> Environme
     Keywords set its parameters. Floats may be traced, so `make` works under `jit` and `vmap`.
     With `finite_horizon`, the time limit is part of the task, and nothing is bootstrapped past it.
     With `frame_stack`, an observation is that many of the latest, joined along the last axis.
+    The default is 4 for Atari, and otherwise 1.
 
     >>> make("CartPole-v1", gravity=3.7).params["gravity"]
     3.7
     """
+    if frame_stack is None:
+        frame_stack = getattr(isinstance(env, str) and suite_of(env), "frame_stack", 1)
     if frame_stack != 1:
-        stacked = FrameStack(make(env, **params), frame_stack)
+        stacked = FrameStack(make(env, frame_stack=1, **params), frame_stack)
         _ = stacked.spec  # This raises if its observations cannot be stacked.
         return stacked
     if isinstance(env, Environment):
@@ -92,6 +96,7 @@ def canonical_id(name: str) -> str:
     if suite := suite_of(name):
         task = name.partition("/")[2]
         task = re.sub(f"(?i)^{suite.suite}-", "", task)  # As Navix and Craftax write their ids.
+        task = re.sub(r"(?i)-v5\s*$", "", task) if suite is Atari else task
         return f"{suite.suite}/{match(f'{suite.suite} environment', task, suite.names())}"
     try:
         return match("environment", name, _BUILT_IN)  # This avoids importing gymnax.

@@ -78,6 +78,10 @@ class FrameStack(Wrapper):
     def solved_return(self) -> float | None:
         return self.env.solved_return
 
+    @property
+    def stacked_frames(self) -> int:
+        return self.frames
+
     def _frame_of(self, obs: Observation) -> Array:
         return split_mask(obs)[0].reshape(self._frame_shape)
 
@@ -133,6 +137,7 @@ class MapReward(Wrapper):
     """Pays `function(reward)`. Scores are then in those units, unless `eval_env` is given."""
 
     function: Callable[[Array], Array] = struct.field(pytree_node=False)
+    keeps_observations = True
 
     def step(self, state: EnvState, action: Array, key: Noise) -> tuple[EnvState, Outcome]:
         state, outcome = self.env.step(state, action, key)
@@ -192,6 +197,7 @@ class Randomize(Wrapper):
     """
 
     ranges: tuple[tuple[str, Range | tuple[float, ...]], ...] = struct.field(pytree_node=False)
+    keeps_observations = True
 
     def __init__(self, env: Environment, ranges: PyTree = (), **named: Range | list[float]) -> None:
         checked = ((name, _checked_range(env, name, named[name])) for name in sorted(named))

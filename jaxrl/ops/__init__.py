@@ -30,7 +30,7 @@ from jaxrl.ops.losses import (
 from jaxrl.ops.minibatches import minibatch_indices, nearest_divisors
 from jaxrl.ops.normalization import Moments, RewardStats, standardize
 from jaxrl.ops.priorities import Priorities
-from jaxrl.ops.replay import Replay
+from jaxrl.ops.replay import Replay, share_frames
 from jaxrl.ops.returns import (
     discounted_returns,
     gae,
@@ -82,6 +82,7 @@ __all__ = [
     "policy_gradient_loss",
     "q_learning_targets",
     "sample_index",
+    "share_frames",
     "standardize",
     "td_errors",
     "td_targets",

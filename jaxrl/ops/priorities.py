@@ -25,6 +25,9 @@ class Priorities(NamedTuple):
         rows = [-(-capacity // _FAN_OUT**height) for height in range(cls.depth(capacity), 0, -1)]
         return cls(tuple(jnp.zeros((n, _FAN_OUT), jnp.float32) for n in rows), jnp.float32(1))
 
+    def get(self, slots: Array) -> Array:
+        return self.levels[-1][jnp.divmod(slots, _FAN_OUT)]
+
     def set(self, slots: Array, priorities: Array) -> Self:
         highest, levels = jnp.maximum(self.highest, priorities.max()), []
         for level in reversed(self.levels):
@@ -41,5 +44,5 @@ class Priorities(NamedTuple):
         slots = jnp.zeros(uniforms.shape[1], jnp.int32)
         for level, uniform in zip(self.levels, uniforms, strict=True):
             slots = slots * _FAN_OUT + sample_index(level[slots], uniform)
-        priorities = self.levels[-1][jnp.divmod(slots, _FAN_OUT)]
+        priorities = self.get(slots)
         return slots, (priorities.min() / priorities) ** beta

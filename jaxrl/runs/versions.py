@@ -17,4 +17,5 @@ def own_version() -> str:
 
 def versions(env_name: str) -> dict[str, str]:
     suite = [name for name in _SUITES if env_name.startswith(f"{name}/")]
+    suite += ["ale-py"] * env_name.startswith("ale/")
     return {"jaxrl": own_version()} | {n: metadata.version(n) for n in (*_LIBRARIES, *suite)}

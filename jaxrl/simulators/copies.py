@@ -179,4 +179,4 @@ def _rows(batch: Any, count: int) -> Any:
     return [dict(zip(batch, row, strict=True)) for row in rows] if isinstance(batch, dict) else rows
 
 
-Copies = Callable[[Any, dict[str, Any]], GymnasiumCopies | EnvPoolCopies]
+Copies = Callable[[Any, dict[str, Any]], Any]  # One of these classes, or `AtariCopies`.

@@ -12,7 +12,7 @@ from jax.typing import ArrayLike
 
 from jaxrl import ops
 from jaxrl.core import trees, values
-from jaxrl.core.environment import Environment
+from jaxrl.core.environment import Environment, layers
 from jaxrl.core.protocols import Algorithm, Clock, Mean
 from jaxrl.core.settings import Settings
 from jaxrl.core.spaces import Spec
@@ -86,6 +86,9 @@ class Loop(struct.PyTreeNode):
         typed_key = key if trees.is_key(key) else jax.random.wrap_key_data(key)
         init_key, reset_key, loop_key = jax.random.split(typed_key, 3)
         state = self.algo.init(init_key, self.env.spec)
+        if getattr(self.algo, "share_frames", False):
+            rollout = self.algo.num_steps, self.algo.num_envs
+            state = ops.share_frames(state, stacked_frames(self.env), rollout)
         if self.initial_policy is not None:
             checks.check_same_kind(self.initial_policy, self.algo.policy(state))
             state = self.algo.adopt(state, self.initial_policy)  # type: ignore[attr-defined]
@@ -161,6 +164,12 @@ class Loop(struct.PyTreeNode):
         return LoopState(loop_state.key, agent, totals, rounding)
 
 
+def stacked_frames(env: Environment) -> int:
+    """Return the frames in an observation, or 1 if a wrapper may have changed their stack."""
+    last = next(layer for layer in layers(env) if not getattr(layer, "keeps_observations", False))
+    return getattr(last, "stacked_frames", 1)
+
+
 def suited(algo: Algorithm, env: Environment) -> Algorithm:
     """Return the algorithm with any defaults that it has for a simulator, whose steps are dear."""
     return algo.for_simulators() if isinstance(algo, Settings) and simulator_of(env) else algo
@@ -225,7 +234,9 @@ def _iterate(
         return loop.algo.act(agent.state, memory, obs, noise, clock)
 
     episodes, batch, info, ended = collection.collect(act, loop.env, agent.episodes, noise[0])
-    state, learned = loop.algo.update(agent.state, batch, noise[1], clock)
+    simulator = simulator_of(loop.env)
+    seen = simulator.for_learning(batch, info, episodes.memory) if simulator else batch
+    state, learned = loop.algo.update(agent.state, seen, noise[1], clock)
     means = {n: m if isinstance(m, Mean) else Mean(m, 1) for n, m in {**ended, **learned}.items()}
     sums = jax.tree.map(lambda x: jnp.asarray(x, jnp.float32), means)
     finite = jnp.isfinite(sum(mean.total for mean in sums.values()) + episodes.returns.sum())

@@ -17,6 +17,7 @@ from jaxrl.core import trees
 from jaxrl.core.environment import Outcome
 from jaxrl.core.errors import JaxrlError, is_users_file
 from jaxrl.core.fingerprints import digest, users_source
+from jaxrl.core.protocols import Transition
 from jaxrl.core.spaces import (
     NO_TIME_LIMIT,
     Box,
@@ -166,6 +167,10 @@ class Simulator(Dynamics):
         from jaxrl.simulators import spaces
 
         return spaces.nested(self.blueprint.layout.observation_space, iter(parts))
+
+    def for_learning(self, batch: Transition, info: dict[str, Array], memory: PyTree) -> Transition:
+        """Return a rollout as the learner is to see it. Returns and scores do not pass through."""
+        return batch
 
     def step_noise(self, key: Array, shape: tuple[int, ...]) -> Array:
         return jnp.zeros(shape, bool)  # A simulator draws its own.

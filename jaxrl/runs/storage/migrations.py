@@ -60,9 +60,17 @@ def upgraded(stored: Record) -> Record:
 
 
 def completed_by_call(record: Record, algo: Algorithm, env: Environment) -> Record:
-    """Return a record with what format 1 left unsaid, worked out from the call that repeats it."""
-    if record["format"] > 1:
-        return record
+    """Return a record with what earlier formats left out, taken from the call that repeats it."""
+    if record["format"] == 1:
+        record = _completed_format_1(record, algo, env)
+    if hasattr(algo, "share_frames") and "share_frames" not in record["hyperparameters"]:
+        fields, defaults = record["hyperparameters"] | {"share_frames": False}, record["defaults"]
+        defaults = defaults | {"names": [*defaults["names"], "share_frames"]}
+        record = record | {"hyperparameters": fields, "defaults": defaults}
+    return record
+
+
+def _completed_format_1(record: Record, algo: Algorithm, env: Environment) -> Record:
     fields, params = dict(record["hyperparameters"]), dict(record["env_params"])
     text = (resources.files(__package__) / "format-1-defaults.json").read_text("utf-8")
     tables, source = json.loads(text), getattr(algo, "default_source", None)
