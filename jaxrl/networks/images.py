@@ -2,7 +2,6 @@
 
 from typing import Literal
 
-import jax
 import jax.numpy as jnp
 from jax import Array
 
@@ -79,19 +78,6 @@ def padded(images: Array, size: int, stride: int) -> Array:
     """Return images with zeros below and to the right, so that windows reach every pixel."""
     extra = [(0, (size - side) % stride) for side in images.shape[1:3]]
     return jnp.pad(images, [(0, 0), *extra, (0, 0)]) if any(map(any, extra)) else images
-
-
-def patches(images: Array, size: int, stride: int) -> Array:
-    """Return every size × size window of [batch, height, width, channels], along the last axis.
-
-    A convolution is these times a matrix. `lax.conv` under `vmap` would be a grouped convolution,
-    which is many times slower on a CPU.
-    """
-    for axis in (2, 1):
-        last = images.shape[axis] - size + 1
-        shifts = [jax.lax.slice_in_dim(images, i, i + last, stride, axis) for i in range(size)]
-        images = jnp.concatenate(shifts, -1)
-    return images
 
 
 def _is_cropped(*sides: int) -> bool:

@@ -5,6 +5,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from jaxrl.networks.convolution import convolve
 from jaxrl.networks.matmul import matmul
 
 # Past this many states, looking a row up beats multiplying by a one-hot vector.
@@ -17,13 +18,17 @@ class Linear(nn.Module):
     features: int
     gain: float
     categories: int = 0  # If positive, inputs are integers that stand for one-hot vectors.
+    window: tuple[int, int] | None = None  # With a size and a stride, it convolves images.
 
     @nn.compact
     def __call__(self, x: Array) -> Array:
-        shape = (self.categories or x.shape[-1], self.features)
+        pixels = self.window[0] ** 2 if self.window else 1
+        shape = (self.categories or pixels * x.shape[-1], self.features)
         init = nn.initializers.variance_scaling(self.gain**2, "fan_in", "uniform")
         kernel = self.param("kernel", init, shape, jnp.float32)
         bias = self.param("bias", nn.initializers.zeros, (self.features,), jnp.float32)
+        if self.window:
+            return convolve(x, kernel, bias, *self.window)
         if self.categories > _MAX_ONE_HOT:
             return jnp.asarray(kernel)[x] + bias
         if self.categories:

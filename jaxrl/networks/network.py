@@ -119,18 +119,24 @@ class Network(nn.Module):
                     images.convolutions(*x.shape[1:3])
                 ):
                     x = x if reading == "cropped" else images.padded(x, size, stride)
-                    x = images.patches(x, size, stride)
-                    rows = self._layer(f"{part}conv_{layer}", x.reshape(-1, x.shape[-1]), channels)
-                    x = rows.reshape(*x.shape[:-1], channels)
+                    x = self._layer(f"{part}conv_{layer}", x, channels, window=(size, stride))
             vectors.append(x.reshape(count, math.prod(x.shape[1:])))
 
         map_parts(encode, self.observation_space, inputs)
         return jnp.concatenate(vectors, -1)
 
     @nn.nowrap
-    def _layer(self, name: str, x: Array, size: int, categories: int = 0) -> Array:
-        x = Linear(size, math.sqrt(2), categories, name=name)(x)
-        x = LayerNorm(name=f"{name}_norm")(x) if self.layer_norm else x
+    def _layer(
+        self,
+        name: str,
+        x: Array,
+        size: int,
+        categories: int = 0,
+        window: tuple[int, int] | None = None,
+    ) -> Array:
+        x = Linear(size, math.sqrt(2), categories, window, name=name)(x)
+        if self.layer_norm:
+            x = LayerNorm(name=f"{name}_norm")(x.reshape(-1, size)).reshape(x.shape)
         return getattr(nn, self.activation)(x)
 
     @nn.nowrap

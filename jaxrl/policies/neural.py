@@ -75,6 +75,13 @@ class ActorPolicy(NeuralPolicy):
             raise JaxrlError("This policy was trained without a critic, so it has no values.")
         return self.outputs("critic", obs)[..., 0]
 
+    def distribution_and_value(self, obs: Observation) -> tuple[ops.ActorDistribution, Array]:
+        """Return `distribution` and `scaled_value`, with one pass through a shared torso."""
+        if not isinstance(self.actor, SharedNetwork):
+            return self.distribution(obs), self.scaled_value(obs)
+        outputs = self.actor.run(self.params["actor"], self.inputs(obs))
+        return self.distribution_of(outputs[..., :-1], split_mask(obs)[1]), outputs[..., -1]
+
     def state_value(self, obs: Observation) -> Array:
         return self.reward_scale * self.scaled_value(obs)
 

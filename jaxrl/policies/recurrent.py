@@ -47,6 +47,9 @@ class RecurrentPolicy(ActorPolicy):
     def distribution(self, obs: RecurrentInput) -> ops.ActorDistribution:
         return self.distribution_of(self.outputs("actor", obs), split_mask(obs.obs)[1])
 
+    def distribution_and_value(self, obs: RecurrentInput) -> tuple[ops.ActorDistribution, Array]:
+        return self.distribution(obs), self.scaled_value(obs)
+
     def _run(self, name: str, inputs: RecurrentInput) -> tuple[Array, Array]:
         own = jnp.split(inputs.memory, 2, -1)[name == "critic"]
         (params, part), hidden = self._part(name), (own, inputs.starts)

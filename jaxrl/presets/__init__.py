@@ -10,6 +10,7 @@ from jaxrl.core.environment import Environment, layers
 from jaxrl.core.errors import JaxrlError, match
 from jaxrl.core.settings import Default
 from jaxrl.core.types import Keywords
+from jaxrl.envs import canonical_id
 from jaxrl.envs.tasks.maze import Maze
 
 
@@ -27,12 +28,18 @@ def presets_of(algorithm: str) -> dict[str, Keywords]:
 
 def preset_settings(algorithm: str, env: Any) -> Keywords:
     """Return the preset for an id or an environment as plain settings, or none."""
-    settings = presets_of(algorithm).get(getattr(env, "name", env), {})
+    presets, name = presets_of(algorithm), getattr(env, "name", env)
+    settings = presets.get(name) or presets.get(_whole_suite(name), {})
     if settings:
         maze = layers(env)[-1] if isinstance(env, Environment) else None
         growth = _growth(maze) if isinstance(maze, Maze) else 1
         settings["total_steps"] = Default(settings["total_steps"] * growth)
     return settings
+
+
+def _whole_suite(name: object) -> str:
+    """Return the id of the preset that would serve every task of a suite."""
+    return f"{str(name).partition('/')[0].strip().lower()}/*"
 
 
 def _growth(maze: Maze) -> int:
@@ -58,10 +65,12 @@ def preset(algorithm: str, env: Any) -> Preset:
     try:
         name = ids[match("environment", name, ids)]
     except JaxrlError:
-        known = ", ".join(presets) or "nothing"
-        raise JaxrlError(
-            f"{algorithm} has no preset for {name!r}. It has them for {known}."
-        ) from None
+        if _whole_suite(name) not in presets:
+            known = ", ".join(presets) or "nothing"
+            raise JaxrlError(
+                f"{algorithm} has no preset for {name!r}. It has them for {known}."
+            ) from None
+        name = canonical_id(name)
     settings = preset_settings(algorithm, name if isinstance(env, str) else env)
     run = {name: settings.pop(name) for name in Preset._fields if name in settings}
     return Preset(ALGORITHMS[algorithm].with_defaults(settings), **run)

@@ -10,7 +10,7 @@ import jaxrl
 from jaxrl.algorithms import shared
 from jaxrl.core.protocols import Transition
 from jaxrl.core.spaces import Box, Discrete, Spec
-from jaxrl.networks.images import patches
+from jaxrl.networks.convolution import patches
 from jaxrl.networks.matmul import matmul
 from jaxrl.networks.network import Network
 from tests import toys

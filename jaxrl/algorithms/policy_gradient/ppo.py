@@ -151,7 +151,7 @@ class PPO(shared.DeepSettings):
         `policy` holds the weights that are being differentiated. `samples` is the minibatch, which
         is constant. `kl_coef` is the present β, which only the KL penalty uses.
         """
-        distribution = policy.distribution(samples.obs)
+        distribution, values = policy.distribution_and_value(samples.obs)
         log_ratios = distribution.log_prob(samples.action) - samples.log_prob
         ratios, advantages = jnp.exp(log_ratios), ops.standardize(samples.advantage)
         if self.objective == "clip":  # −mean(min(ρA, clip(ρ, 1 ± ε)A))
@@ -159,7 +159,7 @@ class PPO(shared.DeepSettings):
         else:  # −mean(ρA − β KL(π_old ‖ π))
             kl = samples.old.kl(distribution)
             policy_loss = ops.kl_penalty_loss(ratios, advantages, kl, kl_coef=kl_coef)
-        values, old_values = policy.scaled_value(samples.obs), samples.target - samples.advantage
+        old_values = samples.target - samples.advantage
         value_loss = ops.clipped_value_loss(
             values, old_values, samples.target, clip=self.value_clip
         )
