@@ -53,6 +53,7 @@ nav:
   - Environments:
       - environments.md
       - simulators.md
+      - atari.md
       - wrappers.md
       - guides/environment.md
   - Methods:

@@ -153,6 +153,14 @@ SIMULATORS = [
     Workload("dqn", "dqn", _LANDER, 10_000, _LANDER_DQN, 1, _SBX),
     Workload("sac", "sac", "gymnasium/Pendulum-v1", 1_500, _PENDULUM_SAC, 1, _SBX),
 ]
-SETS = {"reference": REFERENCE, "wide": WIDE, "simulators": SIMULATORS}
+
+_SB3, _NATURE = ("jaxrl", "sb3"), dict(hidden_sizes=(512,), activation="relu", learning_rate=1e-4)
+_PONG_PPO = PPO.settings | _NATURE | dict(num_envs=8, shared_torso=True)
+_PONG_DQN = _LANDER_DQN | _NATURE | dict(num_envs=4, num_steps=1, target_period=1000)
+ATARI = [
+    Workload("dqn", "dqn", "ale/Pong", 2_000, _PONG_DQN, 1, _SB3),
+    Workload("ppo", "ppo", "ale/Pong", 4_096, _PONG_PPO, 1, _SB3),
+]
+SETS = {"reference": REFERENCE, "wide": WIDE, "simulators": SIMULATORS, "atari": ATARI}
 EVAL_EPISODES = 32
 SOLVED_RETURN = 475

@@ -27,7 +27,8 @@ def prepare(side: str, work: Workload) -> Callable[[int], Timing]:
         algo, steps, _ = jaxrl.preset(work.algorithm, work.env)
 
     def through_run(seed: int) -> Timing:
-        options: Any = dict(num_seeds=work.agents, seed=seed, eval_episodes=EVAL_EPISODES)
+        episodes = 1 if work.env.startswith("ale/") else EVAL_EPISODES  # A game is long.
+        options: Any = dict(num_seeds=work.agents, seed=seed, eval_episodes=episodes)
         return _timing(jaxrl.run(algo, env, steps, **options))
 
     def through_command(seed: int) -> Timing:

@@ -10,7 +10,7 @@ import jaxrl
 from jaxrl.algorithms import shared
 from jaxrl.core.protocols import Transition
 from jaxrl.core.spaces import Box, Discrete, Spec
-from jaxrl.networks.convolution import patches
+from jaxrl.networks.convolution import convolve
 from jaxrl.networks.matmul import matmul
 from jaxrl.networks.network import Network
 from tests import toys
@@ -32,12 +32,27 @@ class Dot(toys.RandomStart):
         return True
 
 
-@pytest.mark.parametrize("size, stride", [(3, 1), (4, 2), (8, 4)])
-def test_patches_times_a_matrix_is_a_convolution(size, stride):
-    images, conv = jax.random.normal(KEY, (2, 13, 17, 3)), nn.Conv(5, (size, size), stride, "VALID")
-    params = conv.init(KEY, images)
-    ours = patches(images, size, stride) @ params["params"]["kernel"].reshape(-1, 5)
-    np.testing.assert_allclose(ours, conv.apply(params, images), atol=1e-5)
+@pytest.mark.parametrize(
+    "size, stride, batch", [(3, 1, 2), (4, 2, 2), (3, 2, 2), (8, 4, 2), (3, 1, 907)]
+)
+def test_a_convolution_and_its_gradient_are_flaxs(size, stride, batch):
+    """The largest batch is cut into chunks, and is a prime."""
+    images = jax.random.normal(KEY, (batch, 14, 17, 3))
+    conv = nn.Conv(5, (size, size), stride, "VALID", bias_init=nn.initializers.normal(1))
+
+    def ours(variables, images):
+        own = variables["params"]
+        return convolve(images, own["kernel"].reshape(-1, 5), own["bias"], size, stride)
+
+    @jax.jit(static_argnums=0)
+    def results(function, *inputs):
+        outputs, backward = jax.vjp(function, *inputs)
+        return outputs, backward(jnp.sin(outputs))
+
+    inputs = conv.init(KEY, images), images
+    both = (jax.tree.leaves(results(function, *inputs)) for function in (ours, conv.apply))
+    for got, expected in zip(*both, strict=True):
+        np.testing.assert_allclose(got, expected, atol=1e-4 * abs(expected).max())
 
 
 @pytest.mark.parametrize("shape", [(128, 64, 2), (32, 5, 7), (8, 5, 7)])

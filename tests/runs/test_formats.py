@@ -23,6 +23,8 @@ def stored(tmp_path_factory):
     root = tmp_path_factory.mktemp("formats")
     for format in range(1, FORMAT + 1):
         shutil.unpack_archive(FIXTURES / f"format-{format}.zip", root / str(format))
+    # Its replay holds whole stacks, which no run in that format's own archive does.
+    shutil.unpack_archive(FIXTURES / "format-4-stacked.zip", root / "4")
     return root
 
 

@@ -8,6 +8,8 @@ from PIL import Image
 
 import jaxrl
 from jaxrl.core import trees
+from jaxrl.envs.adapters.atari import Atari
+from jaxrl.report.human_scores import random_and_human
 from jaxrl.training.loop import Loop
 
 ale_py = pytest.importorskip("ale_py")
@@ -80,3 +82,15 @@ def test_render_shows_the_games_own_screen(tmp_path):
         film.seek(film.n_frames - 1)
         colours = np.asarray(film.convert("RGB")).reshape(-1, 3)
     assert (abs(colours - np.array([144, 72, 17])).max(1) < 8).mean() > 0.5  # The court.
+
+
+def test_the_presets_serve_every_game_and_scores_are_put_on_the_human_scale(cli):
+    assert jaxrl.preset("ppo", "ALE/breakout").algo.shared_torso
+    assert (
+        jaxrl.preset("dqn", "ale/Pong").total_steps < jaxrl.preset("dqn", "ale/Qbert").total_steps
+    )
+    assert sum(bool(random_and_human(f"ale/{game}")) for game in Atari.names()) == 57
+    flags = "--total-steps 8 --learning-starts 0 --hidden-sizes 4 --eval-episodes 1"
+    params = "--env-param img_height=8 --env-param img_width=8 --env-param max_steps_in_episode=5"
+    status, shown, _ = cli(f"train dqn --env ale/Pong {flags} {params}")
+    assert status == 0 and "58.6%, where random play scores -20.7" in shown  # No point is played.

@@ -4,6 +4,7 @@ import numpy as np
 
 from jaxrl.core.types import Keywords
 from jaxrl.report import stats
+from jaxrl.report.human_scores import random_and_human
 from jaxrl.report.series import interval, mean_text, number, reached
 from jaxrl.runs.result import Result, span
 
@@ -23,7 +24,7 @@ def result_rows(result: Result) -> list[tuple[str, str]]:
         scores.append(("", ", ".join([*listed, "…"] if len(failed) > 3 else listed)))
     scores += _evaluation_rows(result)
     if settings == 1:
-        scores += info_rows(result.eval_info)
+        scores += _human_rows(result) + info_rows(result.eval_info)
     compilations = f", for {len(result.stacks):,} groups of settings" if result.stacks[1:] else ""
     history = result.provenance["extended_from"]
     rate = result.steps_in_all / result.train_seconds
@@ -41,6 +42,18 @@ def result_rows(result: Result) -> list[tuple[str, str]]:
         ("Compile", f"{result.compile_seconds:.1f} s{compilations}"),
         ("Train", f"{result.train_seconds:.1f} s ({rate:,.0f} steps/s)"),
     ]
+
+
+def _human_rows(result: Result) -> list[tuple[str, str]]:
+    """A wrapper may change what a return means, so only a plain game is put on the human scale."""
+    config = result.config
+    if not (scale := random_and_human(config["env"])) or config["wrappers"] or config["eval_env"]:
+        return []
+    if np.isnan(result.returns).all():
+        return []
+    share = (np.nanmean(result.returns) - scale[0]) / (scale[1] - scale[0])
+    ends = f"random play scores {scale[0]:,g} and a human {scale[1]:,g}"
+    return [("Human-normalised", f"{share:.1%}, where {ends}")]
 
 
 def _history(history: list[Keywords]) -> str:
