@@ -57,7 +57,7 @@ def _gather(images: Array, shape: tuple[int, ...], size: int, stride: int) -> Ar
     if isinstance(images.shape[0], int):  # Or what makes a pixel is redone for each window.
         images = jax.lax.optimization_barrier(images)
     every = jax.vmap(jax.vmap(window, (None, 0)), (0, None))
-    windows = every(images.reshape(-1, height, width * channels), corners)
+    windows = every(images.reshape(-1, height, width * channels), jnp.asarray(corners))
     return windows.reshape(-1, *counts, size * size * channels)
 
 

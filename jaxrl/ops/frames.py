@@ -52,8 +52,8 @@ class Frames(NamedTuple):
         is_new = ~jnp.stack(repeats, 1) & ~(goes_on[:, None] & (jnp.arange(2 * depth) < depth))
         fresh = (self.cursor + is_new.cumsum(dtype=jnp.int32).reshape(is_new.shape) - 1) % size
 
-        def locate(latest: Array, step: tuple[Array, Array, Array]) -> tuple[Array, Array]:
-            (goes_on, is_new, fresh), slots = step, []
+        def locate(latest: Array, step: tuple[Array, ...]) -> tuple[Array, Array]:
+            (goes_on, is_new, fresh), slots = step, list[Array]()
             for i in range(2 * depth):
                 slot = jnp.where(is_new[:, i], fresh[:, i], slots[twins[i]] if i in twins else 0)
                 slots.append(jnp.where(goes_on, latest[:, i], slot) if i < depth else slot)
@@ -65,7 +65,8 @@ class Frames(NamedTuple):
         ring, places = jax.lax.optimization_barrier((self.ring, jnp.where(is_new, fresh, size)))
         ring = ring.at[places].set(jnp.stack(frames, 1), mode="drop")
         cursor = (self.cursor + is_new.sum(dtype=jnp.int32)) % size
-        return type(self)(ring, cursor, latest), *jnp.split(slots.reshape(count, -1), 2, 1)
+        slots = slots.reshape(count, 2, depth)
+        return type(self)(ring, cursor, latest), slots[:, 0], slots[:, 1]
 
     def overwritten(self, slots: Array, since: Self) -> Array:
         """Return whether each stack has lost a frame to the last `add`."""

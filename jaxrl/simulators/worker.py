@@ -159,7 +159,7 @@ class Host:
         self.copies.close([1, 2])
         modules = [getattr(module, "__dict__", {}) for module in list(sys.modules.values())]
         files = (module.get("__file__") for module in modules)
-        facts["files"] = sorted({file for file in files if str(file).endswith(".py")})
+        facts["files"] = sorted({str(file) for file in files if str(file).endswith(".py")})
         return facts | sizes | {"layout": layout._replace(info_names=tuple(sorted(names)))}
 
     def _random_episode(self, number: int, steps: int) -> Iterator[dict[str, Any]]:

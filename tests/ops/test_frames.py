@@ -91,10 +91,9 @@ def test_a_ring_that_runs_out_loses_only_the_oldest_and_gives_nothing_wrong(shap
         assert compare(stream, *shape, adds=2 * capacity // np.prod(rollout)) > 0
 
 
-@pytest.mark.parametrize("prioritized", [False, True])
-def test_dqn_learns_the_same_bits_either_way(prioritized):
+def test_prioritised_dqn_learns_the_same_bits_either_way():
     env = jaxrl.make("Catch-bsuite", frame_stack=3)
-    algo = small("dqn", n_step=3, prioritized=prioritized, buffer_size=200, batch_size=8)
+    algo = small("dqn", n_step=3, prioritized=True, buffer_size=200, batch_size=8)
     shared, plain = (
         jaxrl.train(algo.replace(share_frames=share), env, jax.random.key(0), 800).policy
         for share in (True, False)
@@ -111,3 +110,13 @@ def test_frames_are_shared_unless_a_wrapper_may_have_changed_them():
     frame = trees.count_bytes(env.unwrapped.spec.blank_observation())
     assert size(env) == size(MapReward(env, abs)) < 1.4e6 * frame
     assert size(MapObservation(env, abs)) > 8e6 * frame
+
+
+def test_a_ring_grows_with_its_buffer_when_a_run_is_extended(tmp_path):
+    def extended(share):
+        algo = small("dqn", buffer_size=1000, batch_size=8, share_frames=share)
+        env, options = jaxrl.make("Catch-bsuite", frame_stack=3), dict(out=tmp_path / str(share))
+        jaxrl.run(algo, env, 320, **options)
+        return jaxrl.run(algo, env, 1600, extend=True, **options).policy().params
+
+    assert_same_bits(extended(True), extended(False))
