@@ -14,6 +14,7 @@ from jaxrl.ops.frames import Frames
 from jaxrl.ops.priorities import Priorities
 
 _LEAST_FRAME_BYTES = 64  # A smaller frame is quicker to copy than to look up.
+_MOST_DEPTH = 32  # The program grows with a stack's depth, and the ring's margin with its square.
 
 
 class Replay(struct.PyTreeNode):
@@ -126,7 +127,7 @@ def share_frames(state: AgentState, depth: int, rollout: tuple[int, int]) -> Age
     """
 
     def share(part: PyTree) -> PyTree:
-        if depth == 1 or not isinstance(part, Replay) or not isinstance(part.items, Transition):
+        if not isinstance(part, Replay) or not isinstance(part.items, Transition):
             return part
         stack = _observations(part.items)[0][0]
         if stack.nbytes < depth * _LEAST_FRAME_BYTES:
@@ -136,6 +137,8 @@ def share_frames(state: AgentState, depth: int, rollout: tuple[int, int]) -> Age
         items = _with_observations(part.items, slots, slots)
         return part.replace(items=items, frames=frames, lost=jnp.int32(0))
 
+    if not 1 < depth <= _MOST_DEPTH:
+        return state
     return jax.tree.map(share, state, is_leaf=lambda x: isinstance(x, Replay))
 
 
