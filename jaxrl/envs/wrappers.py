@@ -113,6 +113,9 @@ class ActionRepeat(Wrapper):
         return with_time_limit(self.env).reset(key)
 
     def step(self, state: EnvState, action: Array, key: Array) -> tuple[EnvState, Outcome]:
+        if self.params.get("episodic_life") is True:
+            raise JaxrlError("ActionRepeat would hide lives from episodic_life. Raise frameskip.")
+
         @jax.jit  # So that it is traced once, for its shapes and for the loop.
         def step(state: EnvState, key: Array) -> tuple[EnvState, Outcome]:
             state, outcome = with_time_limit(self.env).step(state, action, key)

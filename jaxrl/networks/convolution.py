@@ -22,7 +22,7 @@ def convolve(images: Array, kernel: Array, bias: Array, size: int, stride: int) 
     def product(images: Array) -> Array:
         windows = patches(images, size, stride)
         rows = _plus_bias(matmul(windows.reshape(-1, len(kernel)), kernel), bias)
-        return rows.reshape(*windows.shape[:3], -1)
+        return rows.reshape(*windows.shape[:3], len(bias))
 
     batch = images.shape[0]  # It is a symbol while a policy is exported.
     each = 4 * len(kernel) * np.prod(_counts(images.shape, size, stride))

@@ -3,6 +3,8 @@
 import tomllib
 from importlib import resources
 
+WHOLE_GAME = 108_000  # The frames that the published scores allow.
+
 
 def random_and_human(env: str) -> list[float] | None:
     """Return both published scores for an environment's id, if it is one of the usual 57 games.

@@ -9,6 +9,9 @@ from jaxrl.core.values import show
 from jaxrl.report import stats
 from jaxrl.report.series import Series, interval, number
 
+# Parameters of an environment that change what a learner sees, and not how it is scored.
+OF_THE_METHOD = "frame_stack", "reward_clipping", "episodic_life"
+
 
 class Table(NamedTuple):
     header: list[str]
@@ -77,7 +80,7 @@ def budgets_differ(series: Sequence[Series]) -> bool:
 def _unlike(series: Sequence[Series]) -> str:
     """Return what keeps some series from being compared, if anything does."""
     for name in series[0].point:
-        is_of_task = name.startswith("env.") and name != "env.frame_stack"
+        is_of_task = name.startswith("env.") and name[4:] not in OF_THE_METHOD
         is_of_task &= not series[0].shares_task
         if is_of_task and len({show(each.point[name]) for each in series}) > 1:
             return f"their task ({name})"

@@ -160,6 +160,7 @@ def kept_defaults(
         for name in left_to_defaults(algo, env, counts)
         if name in stored["defaults"]["names"] and there.get(name, here.get(name)) != here.get(name)
         if (upgraded if name.startswith("env.") else "jaxrl" in upgraded and same_source)
+        or name == "share_frames"  # No preset sets it, so it follows the format alone.
     }
 
 

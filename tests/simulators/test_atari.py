@@ -1,5 +1,8 @@
 """Atari: the protocol, and scores that are whole games in the game's own points."""
 
+from types import SimpleNamespace
+from unittest import mock
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -8,9 +11,13 @@ from PIL import Image
 
 import jaxrl
 from jaxrl.core import trees
+from jaxrl.core.environment import layers
 from jaxrl.envs.adapters.atari import Atari
 from jaxrl.report.human_scores import random_and_human
+from jaxrl.runs.analysis.agents import Named, task_of
 from jaxrl.training.loop import Loop
+from jaxrl.wrappers import ActionRepeat
+from tests.helpers import read_flags
 
 ale_py = pytest.importorskip("ale_py")
 
@@ -90,7 +97,23 @@ def test_the_presets_serve_every_game_and_scores_are_put_on_the_human_scale(cli)
         jaxrl.preset("dqn", "ale/Pong").total_steps < jaxrl.preset("dqn", "ale/Qbert").total_steps
     )
     assert sum(bool(random_and_human(f"ale/{game}")) for game in Atari.names()) == 57
-    flags = "--total-steps 8 --learning-starts 0 --hidden-sizes 4 --eval-episodes 1"
-    params = "--env-param img_height=8 --env-param img_width=8 --env-param max_steps_in_episode=5"
-    status, shown, _ = cli(f"train dqn --env ale/Pong {flags} {params}")
-    assert status == 0 and "58.6%, where random play scores -20.7" in shown  # No point is played.
+    flags = "--total-steps 8 --learning-starts 0 --hidden-sizes 4 --eval-episodes 1 --out run"
+    status, shown, _ = cli(f"train dqn --env ale/Pong {flags} --env-param img_height=8")
+    share = (jaxrl.load("run").returns[0] + 20.7) / (14.6 + 20.7)
+    assert status == 0 and f"{share:.1%}, where random play scores -20.7" in shown
+
+
+def test_a_wrapped_game_keeps_its_stack_where_it_was():
+    env = ActionRepeat(jaxrl.make("ale/Pong"), 2)
+    config = dict(env="ale/Pong", env_is_built_in=False, env_params=env.params, eval_env=None)
+    result = SimpleNamespace(config=config, provenance={}, settings=[{}])
+    with mock.patch("jaxrl.runs.analysis.agents.is_task_of"):
+        rebuilt, _ = task_of(result, 0, Named(env), {})
+    assert list(map(type, layers(rebuilt))) == list(map(type, layers(env)))
+    with pytest.raises(jaxrl.JaxrlError, match="would hide lives"):
+        jaxrl.train(jaxrl.PPO(), env.with_params(episodic_life=True), jax.random.key(0), 1024)
+
+
+def test_an_eval_env_takes_the_stack_of_training():
+    flags = ["--env", "ale/Pong", "--env-param", "frame_stack=2", "--eval-env", "ale/Pong"]
+    assert read_flags("train", flags).options["eval_env"].params["frame_stack"] == 2

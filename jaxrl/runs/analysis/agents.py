@@ -103,8 +103,8 @@ def task_of(
     if not is_id:  # What it was built with is no parameter: it is in the user's own code.
         takes = make(source, **{n: v for n, v in stored.items() if n == LIMIT}).params
         stored = {n: v for n, v in stored.items() if n in takes or n == "frame_stack"}
-        if "frame_stack" in takes:  # It has its frames already.
-            source = make(source).with_params(frame_stack=1)
+        if "frame_stack" in takes:  # It has its frames already, perhaps inside a wrapper.
+            source = make(source).with_params(frame_stack=stored.pop("frame_stack", 1))
     env = make(source, **stored)
     if not is_id and not is_task_of(config, env):
         notify(f"This {env.name} is not the {config['env']} of the run: its code differs.")

@@ -22,6 +22,7 @@ from jaxrl.core.types import FilePath, Keywords
 from jaxrl.report import tidy
 from jaxrl.report.grid_maps import grid_maps
 from jaxrl.report.plotting import baseline_score, is_baseline
+from jaxrl.report.rankings import OF_THE_METHOD
 from jaxrl.report.series import View
 from jaxrl.runs.analysis.agents import agent_of, task_of
 from jaxrl.runs.analysis.reproduce import changed_params, command_of
@@ -198,7 +199,7 @@ def _labels(results: Sequence[Result], tasks: list[str]) -> list[str]:
 def _task(config: Keywords, point: Keywords) -> str:
     """Return the environment with its parameters. Only runs on one task are ranked together."""
     params = changed_params(config | {"env_params": config["env_params"] | env_part(point)})
-    params.pop("frame_stack", None)  # That belongs to the method.
+    params = {name: value for name, value in params.items() if name not in OF_THE_METHOD}
     if "layout" in params:
         params["layout"] = f"#{zlib.crc32(params['layout'].encode()):08x}"
     return f"{config['env']} {label(params)}".strip()

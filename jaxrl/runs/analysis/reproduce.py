@@ -56,7 +56,10 @@ def changed_params(config: Keywords) -> Keywords:
     built = {n: v for n, v in params.items() if n not in usual.params}
     built = {n: v for n, v in built.items() if v != (usual.recipe or {}).get(n)}
     defaults = plain(make(config["env"], **built).params)
-    return built | {n: v for n, v in params.items() if n in defaults and v != defaults[n]}
+    changed = built | {n: v for n, v in params.items() if n in defaults and v != defaults[n]}
+    # The usual time limit may follow another parameter, such as Atari's frameskip.
+    limit = make(config["env"], **changed).max_steps_in_episode
+    return changed | {n: v for n, v in params.items() if n == "max_steps_in_episode" and v != limit}
 
 
 def command_of(config: Keywords, extended_from: Sequence[Keywords] = ()) -> tuple[str, str]:

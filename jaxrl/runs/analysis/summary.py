@@ -4,7 +4,7 @@ import numpy as np
 
 from jaxrl.core.types import Keywords
 from jaxrl.report import stats
-from jaxrl.report.human_scores import random_and_human
+from jaxrl.report.human_scores import WHOLE_GAME, random_and_human
 from jaxrl.report.series import interval, mean_text, number, reached
 from jaxrl.runs.result import Result, span
 
@@ -45,11 +45,12 @@ def result_rows(result: Result) -> list[tuple[str, str]]:
 
 
 def _human_rows(result: Result) -> list[tuple[str, str]]:
-    """A wrapper may change what a return means, so only a plain game is put on the human scale."""
+    """A wrapper may change what a return means, so only a plain, whole game is on the scale."""
     config = result.config
     if not (scale := random_and_human(config["env"])) or config["wrappers"] or config["eval_env"]:
         return []
-    if np.isnan(result.returns).all():
+    params = config["env_params"]
+    if params["max_steps_in_episode"] < WHOLE_GAME // params["frameskip"] or result.diverged.all():
         return []
     share = (np.nanmean(result.returns) - scale[0]) / (scale[1] - scale[0])
     ends = f"random play scores {scale[0]:,g} and a human {scale[1]:,g}"

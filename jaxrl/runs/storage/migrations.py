@@ -63,7 +63,8 @@ def completed_by_call(record: Record, algo: Algorithm, env: Environment) -> Reco
     """Return a record with what earlier formats left out, taken from the call that repeats it."""
     if record["format"] == 1:
         record = _completed_format_1(record, algo, env)
-    if hasattr(algo, "share_frames") and "share_frames" not in record["hyperparameters"]:
+    is_stacked = "frame_stack" in record["env_params"] or "frame_stack" in str(record["sweep"])
+    if record["format"] < 5 and is_stacked and hasattr(algo, "share_frames"):
         fields, defaults = record["hyperparameters"] | {"share_frames": False}, record["defaults"]
         defaults = defaults | {"names": [*defaults["names"], "share_frames"]}
         record = record | {"hyperparameters": fields, "defaults": defaults}

@@ -141,7 +141,8 @@ def _eval_env(given: object, params: Keywords, env: Environment) -> Environment:
     if str(given).strip().lower() == "unwrapped":
         given = env.unwrapped
     source = env_source(given) if isinstance(given, str) else given
-    built = make(env if source is None else source, **params)
+    plain = {"frame_stack": 1} | params  # Atari would stack its own number.
+    built = make(env if source is None else source, **plain if isinstance(source, str) else params)
     if "frame_stack" in built.params:
         return built
     return make(built, frame_stack=env.params.get("frame_stack", 1))
