@@ -66,7 +66,8 @@ def test_every_float_takes_effect_and_no_key_is_used_twice(name, monkeypatch):
     idle = idle_floats(name, small(name, **VARIANTS.get(name, {})))
     if idle and name in VARIANTS:
         idle &= idle_floats(name, small(name))
-    assert idle == set()
+    # The lake's states are not normalised. test_schedules.py tries this field on CartPole.
+    assert idle - {"normalization_fraction"} == set()
 
 
 def test_forbidden_actions_are_never_taken(name):
