@@ -4,7 +4,11 @@ import contextlib
 import dataclasses
 import signal
 import threading
+import time
 from collections.abc import Callable, Iterator
+
+# `timeout` signals a process and then its group, so one request can arrive twice within this.
+_ECHO_SECONDS = 0.1
 
 
 class Interrupted(KeyboardInterrupt):
@@ -31,8 +35,10 @@ def deferred_signals(request: StopRequest) -> Iterator[None]:
             signal.signal(number, handler or signal.SIG_DFL)
 
     def note(number: int, _: object) -> None:
-        request.signal = number
-        restore()
+        if not request.signal:
+            request.signal = number
+            time.sleep(_ECHO_SECONDS)
+            restore()
 
     if threading.current_thread() is threading.main_thread():  # No other may handle signals.
         handlers.update({n: signal.signal(n, note) for n in (signal.SIGINT, signal.SIGTERM)})

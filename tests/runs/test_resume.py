@@ -1,4 +1,5 @@
 import random
+import signal
 from pathlib import Path
 
 import numpy as np
@@ -6,6 +7,7 @@ import pytest
 
 import jaxrl
 from benchmarks import resume
+from jaxrl.execution import interrupts
 from jaxrl.runs.observers.progress_bar import ProgressBar
 from tests.helpers import keys, same_result, small, steps_resumed, stop_after, with_room
 
@@ -76,6 +78,16 @@ def test_sigterm_saves_and_says_how_to_go_on_and_a_second_writer_is_refused(tmp_
     assert process.returncode == 143 and f"jaxrl train {flags} --overwrite --out" in errors
     assert errors.endswith(" --no-overwrite\n")
     assert "Traceback" not in errors
+
+
+def test_a_signal_that_arrives_twice_is_one_request_and_a_later_one_acts(monkeypatch):
+    request = interrupts.StopRequest()
+    monkeypatch.setattr(interrupts.time, "sleep", lambda _: signal.raise_signal(signal.SIGINT))
+    with interrupts.deferred_signals(request):
+        signal.raise_signal(signal.SIGINT)
+        assert request.signal == signal.SIGINT
+        with pytest.raises(KeyboardInterrupt):
+            signal.raise_signal(signal.SIGINT)
 
 
 def test_a_finished_run_is_returned_and_another_is_refused(tmp_path):
