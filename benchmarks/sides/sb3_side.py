@@ -30,11 +30,18 @@ def _create(work: Workload, seed: int) -> Any:
     games = make_atari_env(
         name, s["num_envs"], seed, wrapper_kwargs=wrapper, env_kwargs={"frameskip": 1}
     )
-    env, options = VecFrameStack(games, 4), dict(learning_rate=s["learning_rate"], seed=seed)
+    options = options_of(work, seed)
+    if work.algorithm == "dqn":
+        options["target_update_interval"] = s["target_period"]
+    return getattr(sb3, work.algorithm.upper())("CnnPolicy", VecFrameStack(games, 4), **options)
+
+
+def options_of(work: Workload, seed: int) -> dict[str, Any]:
+    """Return a workload's settings under Stable-Baselines3's names, which SBX shares."""
+    s = work.settings
+    options = dict(learning_rate=s["learning_rate"], seed=seed)
     if work.algorithm == "ppo":
         size = s["num_envs"] * s["num_steps"] // s["num_minibatches"]
-        options |= dict(n_steps=s["num_steps"], n_epochs=s["num_epochs"], batch_size=size)
-        return sb3.PPO("CnnPolicy", env, **options)
+        return options | dict(n_steps=s["num_steps"], n_epochs=s["num_epochs"], batch_size=size)
     options |= {key: s[key] for key in ("batch_size", "buffer_size", "learning_starts")}
-    options |= dict(train_freq=s["num_steps"], gradient_steps=s["num_updates"])
-    return sb3.DQN("CnnPolicy", env, target_update_interval=s["target_period"], **options)
+    return options | dict(train_freq=s["num_steps"], gradient_steps=s["num_updates"])

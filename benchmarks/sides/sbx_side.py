@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from benchmarks.side import Timing
+from benchmarks.sides.sb3_side import options_of
 from benchmarks.workloads import Workload
 
 
@@ -46,11 +47,5 @@ def _create(work: Workload, seed: int) -> Any:
 
     s, name = work.settings, work.env.removeprefix("gymnasium/")
     env, sizes = make_vec_env(name, s["num_envs"], seed * 1000), list(s["hidden_sizes"])
-    options = dict(learning_rate=s["learning_rate"], policy_kwargs={"net_arch": sizes}, seed=seed)
-    if work.algorithm == "ppo":
-        size = s["num_envs"] * s["num_steps"] // s["num_minibatches"]
-        options |= dict(n_steps=s["num_steps"], n_epochs=s["num_epochs"], batch_size=size)
-        return sbx.PPO("MlpPolicy", env, **options)
-    options |= {key: s[key] for key in ("batch_size", "buffer_size", "learning_starts")}
-    options |= dict(train_freq=s["num_steps"], gradient_steps=s["num_updates"])
-    return getattr(sbx, work.algorithm.upper())("MlpPolicy", env, **options)
+    model = getattr(sbx, work.algorithm.upper())
+    return model("MlpPolicy", env, policy_kwargs={"net_arch": sizes}, **options_of(work, seed))

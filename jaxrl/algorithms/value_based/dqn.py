@@ -92,10 +92,8 @@ class DQN(shared.ReplaySettings):
     ) -> tuple[DQNState, Metrics]:
         """Learn from replay, after a rollout whose arrays are [num_steps, num_envs, ...]."""
         # 1. Store the rollout, at the highest priority so far, and update the normalisation.
-        new_steps, replay = (
-            self.num_envs * self.num_steps,
-            shared.add_rollout(state.replay, rollout),
-        )
+        new_steps = self.num_envs * self.num_steps
+        replay = shared.add_rollout(state.replay, rollout)
         priorities = state.priorities and replay.prioritize(state.priorities, new_steps)
         state = state.replace(replay=replay, priorities=priorities)
         policy, reward_stats = shared.update_reward_scale(
