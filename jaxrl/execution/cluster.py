@@ -71,8 +71,9 @@ class Cluster:
     def evaluations(self) -> Arrays:
         return _joined(self._all("evaluations"))
 
-    def checkpoint(self) -> Arrays:
-        return _joined(self._all("checkpoint"))
+    def checkpoint(self) -> Arrays | None:
+        shares = self._all("checkpoint")
+        return None if None in shares else _joined(shares)
 
     def score(self) -> Arrays | None:
         shares = self._all("score")

@@ -20,7 +20,7 @@ class Workload(NamedTuple):
     groups: Sequence[tuple[Loop, AgentConfig]]  # Each compiles once.
     scoring: Scoring
     max_memory: int | None
-    checkpoint_copies: int  # Of a wave, which are in the host's memory during a checkpoint.
+    copies: memory.Copies
 
 
 class Tiling(NamedTuple):
@@ -28,6 +28,7 @@ class Tiling(NamedTuple):
     concurrency: int  # Tiles that run at once.
     depth: int  # A wave has up to depth × concurrency tiles.
     state_bytes: int  # Of one agent.
+    in_place: bool  # Otherwise each call copies its tile's state.
 
 
 class Status(NamedTuple):
@@ -78,7 +79,8 @@ class Executor:
         width = width or resumed_width or self.best_width(group, machine.concurrency())
         self._plan = plan = self._planners[group].plan(width, resumed_width)
         self._configs = configs
-        return Tiling(plan.width, plan.workers * len(plan.devices), plan.depth, plan.state_bytes)
+        concurrency, in_place = plan.workers * len(plan.devices), plan.programs.in_place
+        return Tiling(plan.width, concurrency, plan.depth, plan.state_bytes, in_place)
 
     def start(self, first: int, stop: int, restored: Arrays) -> Status:
         """Begin a wave of some of the group's agents, anew or from what `checkpoint` gave."""
@@ -104,7 +106,8 @@ class Executor:
     def evaluations(self) -> Arrays:
         return self.wave.evaluations()
 
-    def checkpoint(self) -> Arrays:
+    def checkpoint(self) -> Arrays | None:
+        """Return the wave's states, or None if a simulator's failure took them with it."""
         return self._wave.pack() if self._wave else {}
 
     def score(self) -> Arrays | None:

@@ -3,7 +3,7 @@
 import dataclasses
 import math
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
 import jax
@@ -14,7 +14,7 @@ from jaxrl.core import trees, values
 from jaxrl.core.errors import JaxrlError
 from jaxrl.core.tracing import KEPT_PROGRAMS
 from jaxrl.core.trees import count_bytes
-from jaxrl.execution import machine, programs
+from jaxrl.execution import large_arrays, machine, programs
 from jaxrl.execution.programs import AgentConfig, Programs
 from jaxrl.execution.tiles import equations, tile_width
 from jaxrl.simulators.calls import simulator_of
@@ -43,6 +43,13 @@ class Plan(NamedTuple):
     depth: int  # Rows of a wave, for each worker.
     state_bytes: int  # Of one agent.
     scoring: Scoring
+
+
+class Copies(NamedTuple):
+    """How often a wave is in the host's memory, beside itself, while it is being stored."""
+
+    small: int  # 0 for a run that has no folder.
+    large: int  # Of its large arrays. 1 is the copy that joins its rows.
 
 
 class Budget(NamedTuple):
@@ -84,7 +91,7 @@ class Planner:
     loop: Loop
     configs: AgentConfig
     budget: Budget
-    copies: int  # Of a wave, which are in the host's memory during a checkpoint.
+    copies: Copies
     scoring: Scoring
 
     def __post_init__(self) -> None:
@@ -93,10 +100,17 @@ class Planner:
             self.loop, self.config, self.scoring
         )
         self._state, self._excess = count_bytes(shapes), 0.0
-        self._on_host = self._state * (self.copies + (self.budget.accelerator is None))
-        self._simulated = self.loop.has_simulators
-        if self._simulated:  # Its state is not donated, so that a failure leaves the last one.
-            self._on_host += self._simulator_bytes() + self._state
+        self._large, self._simulated = large_arrays.count_bytes(shapes), self.loop.has_simulators
+        # If a simulator fails, the state before is saved. For a large one a checkpoint must do.
+        self._in_place = not self._simulated or bool(self._large and self.copies.small)
+        self._on_host = (
+            (self._state - self._large) * self.copies.small
+            + self._large * self.copies.large
+            + self._state * ((self.budget.accelerator is None) + (not self._in_place))
+            + (self._simulator_bytes() if self._simulated else 0)
+        )
+        self._most_at_once = math.inf  # Agents.
+        self._held = {x.shape for x in jax.tree.leaves(shapes) if large_arrays.is_large(x)}
         self.result_bytes = self.agents * count_bytes(scored)
 
     def _simulator_bytes(self) -> int:
@@ -120,9 +134,12 @@ class Planner:
         )
         if self._state > (self.budget.accelerator or math.inf):
             raise self._too_large(self._state, self.budget.accelerator or 0)
+        goes_alone = self.agents == 1 or 2 * self._on_host > host - self._results
+        if goes_alone and self._large and self.copies.large == 1 and machine.on_cpu():
+            self._on_host, self._most_at_once = self._on_host - self._large, 1  # Nothing is joined.
         if self._on_host <= host - self._results:
             return
-        training, scoring = map(_largest_array, (self._program, self._scoring))
+        training, scoring = (_largest_array(p, self._held) for p in (self._program, self._scoring))
         needed = self._on_host + 2 * max(training, scoring)
         if self._simulated and self._on_host > 10 * self._state + 10 * self._results:
             raise JaxrlError(
@@ -148,7 +165,7 @@ class Planner:
         They divide the `resumed_width` of a checkpoint, so that its tiles can be split.
         """
         host_room = self.budget.host - self._results
-        most_on_host = host_room // max(self._on_host, 1)  # Agents.
+        most_on_host = min(host_room // max(self._on_host, 1), self._most_at_once)
         tiles = 1 if self._simulated else -(-self.agents // width)
         devices = machine.devices()[: int(min(tiles, most_on_host))]
         resumed_width = resumed_width or self.agents * self._simulated
@@ -178,7 +195,7 @@ class Planner:
                     > max(compiled.scratch["start"], compiled.scratch["advance"]),
                 )
             width = max(min(int(width * room / tile), width - 1), 1)
-        workers = min(machine.count_workers(), int(room // tile))
+        workers = int(min(machine.count_workers(), room // tile, self._most_at_once))
         agents = min((room - workers * scratch) // held, most_on_host)
         if machine.on_cpu():
             agents = min(agents, _CPU_WAVE_BYTES // (len(devices) * self._state))
@@ -189,7 +206,9 @@ class Planner:
     def _compile(self, row: AgentConfig, devices: machine.Devices, cores_busy: bool) -> Programs:
         """A large program, such as a physics engine's, takes more than is set aside for it."""
         before = machine.process_memory()
-        compiled = programs.compile_programs(self.loop, row, devices, cores_busy, self.scoring)
+        compiled = programs.compile_programs(
+            self.loop, row, devices, cores_busy, self.scoring, self._in_place
+        )
         if self.budget.accelerator is None:
             self._excess += max(machine.process_memory() - before - _COMPILER_BYTES, 0)
         return compiled
@@ -238,9 +257,10 @@ class Planner:
                 yield name, loop.replace(algo=algo, unprepared=None)
 
 
-def _largest_array(program: Jaxpr | ClosedJaxpr) -> int:
+def _largest_array(program: Jaxpr | ClosedJaxpr, but: Collection[tuple[int, ...]] = ()) -> int:
     results = (v.aval for equation in equations(program) for v in equation.outvars)
-    return max((count_bytes(result) for result in results if hasattr(result, "shape")), default=0)
+    arrays = (x for x in results if hasattr(x, "shape") and x.shape not in but)
+    return max(map(count_bytes, arrays), default=0)
 
 
 def show_bytes(count: float) -> str:

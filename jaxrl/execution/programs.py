@@ -54,6 +54,7 @@ class Programs(NamedTuple):
     advance: Compiled
     score: Compiled
     scratch: dict[str, int]  # The bytes that each needs while it runs.
+    in_place: bool  # Whether training uses up the state that it is given.
     evaluate: Compiled | None = None  # Only with `eval_every`.
     restart: Wrapped | None = None  # Only for a simulator. It is compiled if a run resumes.
 
@@ -123,11 +124,12 @@ def compile_programs(
     devices: machine.Devices,
     cores_busy: bool,
     scoring: Scoring,
+    in_place: bool,
 ) -> Programs:
     """Return the stages, compiled for a row like `configs`. A second call finds them cached."""
     shapes, structure = jax.tree.flatten(trees.shapes_of((loop, configs)))
     program = trace(loop, trees.take(configs, 0), scoring).programs[1].jaxpr
-    return _compiled(program, structure, tuple(shapes), devices, cores_busy, scoring)
+    return _compiled(program, structure, tuple(shapes), devices, cores_busy, scoring, in_place)
 
 
 @functools.lru_cache(KEPT_PROGRAMS)
@@ -138,6 +140,7 @@ def _compiled(
     devices: machine.Devices,
     cores_busy: bool,
     scoring: Scoring,
+    in_place: bool,
 ) -> Programs:
     def advancing(
         state: LoopState, loop: Loop, configs: AgentConfig, firsts: Array, stop: ArrayLike
@@ -145,9 +148,9 @@ def _compiled(
         tiled = over_tile(advance, [True, False, True, False, False])
         return tiled(state, loop, configs, firsts[0], stop)  # Each tile is at its own block.
 
-    def stage(function: Callable[..., PyTree], split: list[bool]) -> Wrapped:
+    def stage(function: Callable[..., PyTree], split: list[bool], **jit: PyTree) -> Wrapped:
         tiled = over_tile(functools.partial(function, scoring=scoring), split)
-        return machine.jit_over_devices(tiled, split, devices, cores_busy)
+        return machine.jit_over_devices(tiled, split, devices, cores_busy, **jit)
 
     loop, configs = structure.unflatten(shapes)
     firsts = jax.ShapeDtypeStruct((len(devices),), np.uint32)
@@ -155,8 +158,7 @@ def _compiled(
     with ThreadPoolExecutor() as pool:
         starting = stage(start, [False, True]).lower(loop, configs)
         state, jobs = starting.out_info, {"start": pool.submit(in_this_context(starting.compile))}
-        split = [True, False, True, True, False]
-        donated = () if loop.has_simulators else 0  # If one fails, the state before is saved.
+        split, donated = [True, False, True, True, False], 0 if in_place else ()
         jitted = machine.jit_over_devices(
             advancing, split, devices, cores_busy, donate_argnums=donated
         )
@@ -171,5 +173,5 @@ def _compiled(
     stages: PyTree = {name: job.result() for name, job in jobs.items()}
     scratch = {name: own.memory_analysis().temp_size_in_bytes for name, own in stages.items()}
     if simulator_of(loop.env):
-        stages["restart"] = stage(restart, [True, False, True, False])
-    return Programs(**stages, scratch=scratch)
+        stages["restart"] = stage(restart, [True, False, True, False], donate_argnums=donated)
+    return Programs(**stages, scratch=scratch, in_place=in_place)

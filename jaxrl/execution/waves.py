@@ -12,7 +12,7 @@ import numpy as np
 from jaxrl.core import trees
 from jaxrl.core.errors import JaxrlError
 from jaxrl.core.types import PyTree
-from jaxrl.execution import machine
+from jaxrl.execution import large_arrays, machine
 from jaxrl.execution.interrupts import StopRequest
 from jaxrl.execution.memory import Plan
 from jaxrl.execution.programs import AgentConfig, Scored
@@ -62,7 +62,8 @@ class Wave:
 
     def _each(self, function: Callable[[PyTree], PyTree], rows: Sequence[PyTree]) -> list[PyTree]:
         program = functools.partial(in_threads, function, rows, self.plan.workers)
-        watcher = Watcher(lambda: self.stop.signal, min(self.plan.workers, len(rows)))
+        threads = min(self.plan.workers, len(rows))
+        watcher = Watcher(lambda: self.stop.signal, threads, self.plan.programs.in_place)
         return watched(program, self.loop.env, self.loop.eval_env, watcher=watcher)
 
     def _advance(self, row: int, target: int) -> None:
@@ -136,10 +137,15 @@ class Wave:
         rows = [{"returns": own.returns, "stopped_after": own.stopped_after} for own in evals]
         return join_rows(rows, self.agents) if rows else {}
 
-    def pack(self) -> Arrays:
-        """Return the agents' states, as [tiles, width, ...], and each tile's blocks."""
+    def pack(self) -> Arrays | None:
+        """Return the agents' states, as [tiles, width, ...], and each tile's blocks.
+
+        On a CPU they may be views. While one is held, the next call copies what it would change.
+        """
         if not self.agents:
             return {}
+        if any(leaf.is_deleted() for leaf in jax.tree.leaves(self.states)):
+            return None
         width, tiles = self.plan.width, -(-self.agents // self.plan.width)
         flat = to_named_arrays("states", join_rows(self.states, tiles * width))
         states = {name: x.reshape(tiles, width, *x.shape[1:]) for name, x in flat.items()}
@@ -156,8 +162,13 @@ class Wave:
         one = jax.eval_shape(lambda tile: trees.take(tile, 0), like)
         states = from_named_arrays("states", one, self._completed(flat))
         split = machine.sharding(self.plan.devices, True)
-        placed = (jax.device_put(trees.take(states, row), split, may_alias=False) for row in rows)
-        return [trees.with_keys(row, like) for row in placed]
+
+        def placed(row: np.ndarray) -> LoopState:
+            is_padded = row[-1] - row[0] < len(row) - 1
+            own = trees.take(states, row if is_padded else slice(row[0], row[-1] + 1))
+            return trees.with_keys(jax.tree.map(lambda x: large_arrays.place(x, split), own), like)
+
+        return list(map(placed, rows))
 
     def _completed(self, stored: Arrays) -> Arrays:
         """Return restored arrays, with any that a later version added as they are at the start."""

@@ -1,9 +1,10 @@
 """Storing stacks of frames, with each frame once however many stacks it is in."""
 
-from typing import NamedTuple, Self
+from typing import Self
 
 import jax
 import jax.numpy as jnp
+from flax import struct
 from jax import Array
 
 # An episode's first frame takes a slot beside those of its steps. There are spare slots for every
@@ -11,12 +12,13 @@ from jax import Array
 _SPARE_BYTES, _STEPS_PER_SPARE = 100_000_000, 32
 
 
-class Frames(NamedTuple):
+class Frames(struct.PyTreeNode):
     """A ring of frames. A stack, joined along its last axis, is known by its frames' slots."""
 
-    ring: Array  # [slots, ...]
+    ring: Array  # [slots, size]. With an axis of length 1, XLA would copy it at every call.
     cursor: Array  # The slot that is written next.
     latest: Array  # The slots of each environment's latest stack, [num_envs, depth].
+    shape: tuple[int, ...] = struct.field(pytree_node=False)  # Of a frame.
 
     @classmethod
     def create(cls, stack: Array, depth: int, steps: int, rollout: tuple[int, int]) -> Self:
@@ -24,13 +26,16 @@ class Frames(NamedTuple):
         (num_steps, num_envs), frame = rollout, jnp.split(stack, depth, -1)[0]
         spare = min(steps, max(steps // _STEPS_PER_SPARE, _SPARE_BYTES // frame.nbytes))
         reach = 2 * depth * (num_steps + depth) * num_envs  # The most that one rollout can need.
-        ring = jnp.zeros((steps + spare + reach, *frame.shape), frame.dtype)
-        return cls(ring, jnp.int32(1), jnp.zeros((num_envs, depth), jnp.int32))  # Slot 0 is blank.
+        ring = jnp.zeros((steps + spare + reach, frame.size), frame.dtype)
+        blank = jnp.zeros((num_envs, depth), jnp.int32)  # Slot 0 holds zeros.
+        return cls(ring, jnp.int32(1), blank, frame.shape)
 
     def get(self, slots: Array) -> Array:
         """Return the stacks for [..., depth] slots."""
-        columns = jnp.unstack(slots, axis=-1)
-        return jnp.concatenate([self.ring.at[x].get(mode="promise_in_bounds") for x in columns], -1)
+        frames = (
+            self.ring.at[x].get(mode="promise_in_bounds") for x in jnp.unstack(slots, axis=-1)
+        )
+        return jnp.concatenate([x.reshape(*slots.shape[:-1], *self.shape) for x in frames], -1)
 
     def add(self, obs: Array, next_obs: Array) -> tuple[Self, Array, Array]:
         """Return the ring with a flattened rollout's stacks in it, and the slots of both.
@@ -63,10 +68,10 @@ class Frames(NamedTuple):
         latest, slots = jax.lax.scan(locate, self.latest, steps)
         # The barrier puts the reading of the ring before its writing, which is then in place.
         ring, places = jax.lax.optimization_barrier((self.ring, jnp.where(is_new, fresh, size)))
-        ring = ring.at[places].set(jnp.stack(frames, 1), mode="drop")
+        ring = ring.at[places].set(jnp.stack(frames, 1).reshape(*places.shape, -1), mode="drop")
         cursor = (self.cursor + is_new.sum(dtype=jnp.int32)) % size
         slots = slots.reshape(count, 2, depth)
-        return type(self)(ring, cursor, latest), slots[:, 0], slots[:, 1]
+        return self.replace(ring=ring, cursor=cursor, latest=latest), slots[:, 0], slots[:, 1]
 
     def overwritten(self, slots: Array, since: Self) -> Array:
         """Return whether each stack has lost a frame to the last `add`."""

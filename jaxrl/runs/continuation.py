@@ -22,8 +22,6 @@ from jaxrl.runs.storage.final_states import FinalStates
 from jaxrl.runs.storage.folder import Folder
 from jaxrl.training.points import hyperparameters
 
-MAX_KEPT_BYTES = 1_000_000_000  # By default.
-
 
 class Continuation:
     """Each method's `index` is a place in `job.to_train`."""
@@ -67,7 +65,7 @@ class Continuation:
             f"More steps with extend would need {show_bytes(size)} of optimiser state and replay"
         )
         self._kept = FinalStates(folder.path, self._job.config["total_steps"])
-        if wanted is None and size >= MAX_KEPT_BYTES:
+        if wanted is None and not self._job.keeps_state:
             notify(f"{needs}, which is kept only with --keep-state (keep_state=True in Python).")
         elif wanted is None and size + result_bytes > folder.free_bytes:
             notify(f"{needs}. The disk has no room for that.")

@@ -34,6 +34,7 @@ from jaxrl.simulators.processes import SimulatorError
 # each call, and short enough for signals and the progress bar. Its length changes no result.
 _ROUND_SECONDS = 0.5
 _CALL_SECONDS = 0.025
+_COPIED_BYTES_PER_SECOND = 5e7  # Of a round, so that copying a state takes about 3% of the time.
 
 # By default, training goes on for this many times as long as a checkpoint takes: 2% of the time.
 _WORK_PER_CHECKPOINT = 50
@@ -70,6 +71,7 @@ class Driver:
             self.continuation.start_keeping(folder, result_bytes)
             if checkpoint := folder.restore():
                 self.state = RunState.unpack(checkpoint, job.networks)
+            del checkpoint  # Or it would stay in memory to the end.
         if job.options.callback and self.state.points_reported is None:
             self.state.points_reported = np.zeros(math.prod(job.shape), np.int32)
         try:
@@ -142,7 +144,9 @@ class Driver:
                     observer.on_training(steps + status.steps)
                 observer.on_wave(agents)
             calls = (stop - first) / (tiling.width * tiling.concurrency)
-            self._train_wave(group, agents, status, max(_ROUND_SECONDS, _CALL_SECONDS * calls))
+            copied = 0 if tiling.in_place else tiling.width * tiling.state_bytes
+            call_seconds = max(_CALL_SECONDS, copied / _COPIED_BYTES_PER_SECOND)
+            self._train_wave(group, agents, status, max(_ROUND_SECONDS, call_seconds * calls))
             self._score_wave(index, slice(first, stop), shapes.scored)
             if stop < group.agents:
                 self._checkpoint_if_due()
@@ -219,7 +223,7 @@ class Driver:
         if scored is None:  # A signal arrived, so this raises.
             return self._checkpoint_if_due()
         if self.continuation.keeps_state:
-            self.continuation.keep(index, wave, self.executor.checkpoint())
+            self.continuation.keep(index, wave, self.executor.checkpoint() or {})
             self.state.train_seconds += self._lap()
         self.executor.release()
         self.state.finished.append(scored)
@@ -251,7 +255,9 @@ class Driver:
 
     def _checkpoint(self, folder: Folder) -> tuple[bool, str]:
         """Return whether a checkpoint was written, and a sentence that says so."""
-        cause = folder.checkpoints.save(self.state.pack(self.executor.checkpoint()))
+        if (wave := self.executor.checkpoint()) is None:
+            return False, f"The work since the last checkpoint in {folder.path} is lost."
+        cause = folder.checkpoints.save(self.state.pack(wave))
         self._checkpoint_cost = self._lap()
         self._last_checkpoint = self._last_lap
         self.state.train_seconds += self._checkpoint_cost

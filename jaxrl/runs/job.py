@@ -16,6 +16,7 @@ from jaxrl.core.tracing import usual_rules
 from jaxrl.core.types import Keywords
 from jaxrl.execution import programs
 from jaxrl.execution.executor import Workload
+from jaxrl.execution.memory import Copies
 from jaxrl.policies import Policy
 from jaxrl.report.series import check_rank_by
 from jaxrl.runs import extension, groups, identity
@@ -29,6 +30,7 @@ from jaxrl.training.agent import Scoring
 from jaxrl.training.loop import suited
 from jaxrl.training.points import at_point
 
+MAX_KEPT_BYTES = 1_000_000_000  # Of final states, by default.
 _ADVICE = "Choose another folder, or replace that run with --overwrite (overwrite=True in Python)."
 _EXTEND = "To add to that run, use --extend (extend=True in Python)."
 
@@ -164,9 +166,18 @@ class Job:
         ranges = extension.seeds_to_train(self.record)
         return [group.with_seeds(seeds) for seeds in ranges for group in self.groups]
 
+    @property
+    def keeps_state(self) -> bool:
+        """Whether the agents' final states are to be stored, if the disk has room."""
+        wanted = self.options.keep_state
+        return self.state_bytes < MAX_KEPT_BYTES if wanted is None else wanted
+
     def workload(self, hosts: int = 1) -> Workload:
-        # A checkpoint gathers every host's wave, Orbax buffers it, and then it is read back.
-        copies = 3 * hosts if self.options.out else 0
+        # A checkpoint gathers every host's wave, Orbax buffers it, and then it is read back. Large
+        # arrays go straight to their files, which final states and other hosts' arrays do not.
+        small = 3 * hosts if self.options.out else 0
+        is_direct = hosts == 1 and not self.keeps_state and not self.provenance["extended_from"]
+        copies = Copies(small, min(small, 1) if is_direct else small)
         parts = [(group.loop, group.configs) for group in self.to_train]
         return Workload(parts, self.scoring, self.options.memory_cap, copies)
 

@@ -9,7 +9,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import jaxrl
-from jaxrl.runs import continuation
 from jaxrl.runs.storage import files
 from jaxrl.runs.storage.final_states import FinalStates
 from jaxrl.training.schedule import Schedule
@@ -174,7 +173,7 @@ def test_what_cannot_be_extended_is_refused_and_the_run_is_kept(tmp_path, monkey
     refused("is damaged", 800, extend=True)
     same_result(jaxrl.load(tmp_path / "a"), short)
 
-    monkeypatch.setattr(continuation, "MAX_KEPT_BYTES", 100)
+    monkeypatch.setattr("jaxrl.runs.job.MAX_KEPT_BYTES", 100)
     run(400, tmp_path / "b")
     assert "kept only with --keep-state" in caplog.text
     refused("can gain seeds but not steps", 800, tmp_path / "b", extend=True)

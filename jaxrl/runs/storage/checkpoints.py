@@ -1,8 +1,12 @@
-"""Checkpoints: named arrays, which Orbax writes, numbers and prunes, with checksums of our own."""
+"""Checkpoints: named arrays, which Orbax writes, numbers and prunes, with checksums of our own.
+
+Orbax copies what it writes and reads, so a large array has a NumPy file to itself.
+"""
 
 import contextlib
 import json
 import logging
+import os
 import re
 import shutil
 import tempfile
@@ -15,8 +19,9 @@ from typing import TYPE_CHECKING
 import jax
 import numpy as np
 
-from jaxrl.core.errors import JaxrlError, brief
+from jaxrl.core.errors import Damaged, JaxrlError, brief
 from jaxrl.core.files import write_atomically
+from jaxrl.execution.large_arrays import is_large
 from jaxrl.execution.waves import Arrays
 
 if TYPE_CHECKING:  # Orbax is slow to import, and most runs never need it.
@@ -25,6 +30,8 @@ if TYPE_CHECKING:  # Orbax is slow to import, and most runs never need it.
 # Each file's checksum. It tells damage from any other reason for which Orbax fails.
 _MANIFEST = "files.json"
 _ITEM = "default"  # The folder of a checkpoint's arrays. Formats 1 and 2 have them one level up.
+_LARGE = "large"  # The folder of those files. Orbax has each one's checksum, as large.NAME.
+_STAGED = "checkpoint-large.partial"
 
 
 class Checkpoints:
@@ -41,11 +48,14 @@ class Checkpoints:
         try:
             self.remove_older()
             self.path.mkdir(parents=True, exist_ok=True)
+            small = _stage_large(arrays, self.path / _STAGED)
             with self._manager() as manager:
                 number = (manager.latest_step() or 0) + 1
-                checksum = np.asarray(_checksum(arrays), np.uint32)
-                manager.save(number, args=ocp.args.PyTreeSave(arrays | {"checksum": checksum}))
+                checksum = np.asarray(_checksum(small), np.uint32)
+                manager.save(number, args=ocp.args.PyTreeSave(small | {"checksum": checksum}))
             new = self.path / _Names().build_name(number)
+            if (self.path / _STAGED).exists():
+                (self.path / _STAGED).rename(new / _LARGE)
             write_atomically(new / _MANIFEST, json.dumps(_file_checksums(new)).encode())
             self._read(number)
         except Exception as error:  # Orbax reports a full disk in several types.
@@ -59,7 +69,7 @@ class Checkpoints:
         """Return the newest checkpoint that is whole, or None. Raise if one cannot be read."""
         for number, path in sorted(_Names.folders(self.path).items(), reverse=True):
             try:
-                arrays = self._read(number)
+                arrays = _with_large(self._read(number), path / _LARGE)
             except Exception as error:
                 if not _is_damaged(path, error):
                     raise JaxrlError(
@@ -84,7 +94,10 @@ class Checkpoints:
 
     def _remove(self, unwanted: Callable[[int], bool]) -> None:
         # Orbax's own option for this starts a thread that outlives its manager, and races the next.
-        for half_written in self.path.glob("checkpoint-*.orbax-checkpoint-tmp*"):
+        for half_written in [
+            *self.path.glob("checkpoint-*.orbax-checkpoint-tmp*"),
+            self.path / _STAGED,
+        ]:
             shutil.rmtree(half_written, ignore_errors=True)
         if any(self.path.glob("checkpoint-*")):
             with contextlib.suppress(OSError), self._manager() as manager:
@@ -160,7 +173,33 @@ def _this_process_alone() -> "ocp.options.MultiprocessingOptions":
     return ocp.options.MultiprocessingOptions(primary_host=index, active_processes={index})
 
 
+def _stage_large(arrays: Arrays, folder: Path) -> Arrays:
+    """Write the large arrays in a folder. Return the others, and a checksum for each file."""
+    small = {name: x for name, x in arrays.items() if not is_large(x)}
+    for name in arrays.keys() - small.keys():
+        folder.mkdir(exist_ok=True)
+        with (file := folder / f"{name}.npy").open("wb") as opened:
+            np.save(opened, arrays[name], allow_pickle=False)
+            opened.flush()
+            os.fsync(opened.fileno())
+        small[f"{_LARGE}.{name}"] = np.asarray(_file_checksum(file), np.uint32)
+    return small
+
+
+def _with_large(small: Arrays, folder: Path) -> Arrays:
+    """Undo `_stage_large`. The files are mapped, not read into memory."""
+    arrays = dict(small)
+    for entry in (name for name in small if name.startswith(f"{_LARGE}.")):
+        file = folder / f"{entry.removeprefix(f'{_LARGE}.')}.npy"
+        if not file.is_file() or _file_checksum(file) != arrays.pop(entry):
+            raise Damaged(f"{file} is missing or damaged.")
+        arrays[file.stem] = np.load(file, mmap_mode="r", allow_pickle=False)
+    return arrays
+
+
 def _is_damaged(path: Path, error: Exception) -> bool:
+    if isinstance(error, Damaged):
+        return True
     try:
         if (path / _MANIFEST).exists():
             return json.loads((path / _MANIFEST).read_bytes()) != _file_checksums(path)
@@ -199,16 +238,18 @@ def _without_orbax_log() -> Iterator[None]:
 
 
 def _file_checksums(path: Path) -> dict[str, int]:
-    def checksum(file: Path) -> int:
-        with file.open("rb") as opened:
-            total = 0
-            while chunk := opened.read(1 << 24):
-                total = zlib.crc32(chunk, total)
-        return total
-
     files = (file for file in path.rglob("*") if file.is_file() and file.name != _MANIFEST)
     # A file browser may add hidden files of its own.
-    return {f.relative_to(path).as_posix(): checksum(f) for f in files if f.name[0] != "."}
+    own = (file for file in files if file.name[0] != "." and file.parent != path / _LARGE)
+    return {file.relative_to(path).as_posix(): _file_checksum(file) for file in own}
+
+
+def _file_checksum(file: Path) -> int:
+    with file.open("rb") as opened:
+        total = 0
+        while chunk := opened.read(1 << 20):
+            total = zlib.crc32(chunk, total)
+    return total
 
 
 def _checksum(arrays: Arrays) -> int:

@@ -1,6 +1,7 @@
 """Reading the records and checkpoints of earlier formats as those of today."""
 
 import json
+import math
 import re
 from importlib import resources
 
@@ -121,6 +122,10 @@ def renamed(tiles: Arrays, wanted: Arrays) -> Arrays:
     # This has an entry for each metric, and before format 4 the numbers in `info` were no metrics.
     if _ROUNDING in tiles and tiles[_ROUNDING].shape[-1] != wanted[_ROUNDING].shape[-1]:
         del tiles[_ROUNDING]
+    for name in (name for name in tiles.keys() & wanted.keys() if name.endswith(".frames.ring")):
+        shape, size = tiles[name].shape, wanted[name].shape[-1]  # Format 5's frames are not flat.
+        axis = next((i for i in range(len(shape)) if math.prod(shape[i:]) == size), 0)
+        tiles[name] = tiles[name].reshape(*shape[:axis], -1)
     return tiles
 
 
