@@ -79,8 +79,8 @@ class FrameStack(Wrapper):
         return self.env.solved_return
 
     @property
-    def stacked_frames(self) -> int:
-        return self.frames
+    def stacked_frames(self) -> tuple[int, int]:
+        return self.frames, -1
 
     def _frame_of(self, obs: Observation) -> Array:
         return split_mask(obs)[0].reshape(self._frame_shape)

@@ -20,7 +20,7 @@ def convolve(images: Array, kernel: Array, bias: Array, size: int, stride: int) 
     """Return [batch, height, width, channels] convolved with [size × size × channels, features]."""
 
     def product(images: Array) -> Array:
-        windows = patches(images, size, stride)
+        windows = patches(brightness(images), size, stride)
         rows = _plus_bias(matmul(windows.reshape(-1, len(kernel)), kernel), bias)
         return rows.reshape(*windows.shape[:3], len(bias))
 
@@ -34,6 +34,11 @@ def convolve(images: Array, kernel: Array, bias: Array, size: int, stride: int) 
     # The gradient makes each chunk's patches again, which is quicker than reading them back.
     outputs = jax.lax.map(jax.checkpoint(product), chunks.reshape(count, -1, *images.shape[1:]))
     return outputs.reshape(-1, *outputs.shape[2:])[:batch]
+
+
+def brightness(images: Array) -> Array:
+    """Return bytes as floats from 0 to 1, and anything else as it is."""
+    return images.astype(jnp.float32) / 255 if images.dtype == jnp.uint8 else images
 
 
 def patches(images: Array, size: int, stride: int) -> Array:

@@ -30,6 +30,9 @@ def _backward(saved: tuple[Array, Array], grads: Array) -> tuple[Array, Array]:
     weight_grads = jax.lax.platform_dependent(
         inputs, grads, cpu=_transposed_first, default=lambda x, g: x.T @ g
     )
+    if 8 * len(grads) <= min(weights.shape):  # The second factor is repacked, so it is the smaller.
+        barrier = jax.lax.optimization_barrier
+        return barrier(weights @ barrier(grads.T)).T, weight_grads
     return jnp.einsum("bn,mn->bm", grads, weights), weight_grads
 
 

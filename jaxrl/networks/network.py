@@ -12,6 +12,7 @@ from jaxrl.core.errors import JaxrlError, brief
 from jaxrl.core.spaces import Box, Composite, Discrete, ObservationSpace, batch_shape, map_parts
 from jaxrl.core.types import Observation, Params, PyTree
 from jaxrl.networks import heads, images
+from jaxrl.networks.convolution import brightness
 from jaxrl.networks.images import ImageLayout
 from jaxrl.networks.layer_norm import LayerNorm
 from jaxrl.networks.layers import GRU, Linear
@@ -146,7 +147,9 @@ class Network(nn.Module):
         if isinstance(space, Discrete):
             return nn.one_hot(x, space.n, dtype=jnp.float32)
         is_pixels = x.dtype == jnp.uint8 and images.layout_of(space, self.image_layout) != "flat"
-        return x.astype(jnp.float32) / 255 if is_pixels else x.astype(jnp.float32)
+        if not is_pixels:
+            return x.astype(jnp.float32)
+        return x if self.torso is None else brightness(x)  # A convolution does that in pieces.
 
 
 class SharedNetwork(Network):

@@ -13,29 +13,34 @@ _SPARE_BYTES, _STEPS_PER_SPARE = 100_000_000, 32
 
 
 class Frames(struct.PyTreeNode):
-    """A ring of frames. A stack, joined along its last axis, is known by its frames' slots."""
+    """A ring of frames. A stack, joined along one axis, is known by its frames' slots."""
 
     ring: Array  # [slots, size]. With an axis of length 1, XLA would copy it at every call.
     cursor: Array  # The slot that is written next.
     latest: Array  # The slots of each environment's latest stack, [num_envs, depth].
     shape: tuple[int, ...] = struct.field(pytree_node=False)  # Of a frame.
+    axis: int = struct.field(pytree_node=False)  # Of the join, counted from the last.
 
     @classmethod
-    def create(cls, stack: Array, depth: int, steps: int, rollout: tuple[int, int]) -> Self:
+    def create(
+        cls, stack: Array, depth: int, axis: int, steps: int, rollout: tuple[int, int]
+    ) -> Self:
         """Return room for `steps` that are added in rollouts of [num_steps, num_envs]."""
-        (num_steps, num_envs), frame = rollout, jnp.split(stack, depth, -1)[0]
+        (num_steps, num_envs), frame = rollout, jnp.split(stack, depth, axis)[0]
         spare = min(steps, max(steps // _STEPS_PER_SPARE, _SPARE_BYTES // frame.nbytes))
         reach = 2 * depth * (num_steps + depth) * num_envs  # The most that one rollout can need.
         ring = jnp.zeros((steps + spare + reach, frame.size), frame.dtype)
         blank = jnp.zeros((num_envs, depth), jnp.int32)  # Slot 0 holds zeros.
-        return cls(ring, jnp.int32(1), blank, frame.shape)
+        return cls(ring, jnp.int32(1), blank, frame.shape, axis)
 
     def get(self, slots: Array) -> Array:
         """Return the stacks for [..., depth] slots."""
         frames = (
             self.ring.at[x].get(mode="promise_in_bounds") for x in jnp.unstack(slots, axis=-1)
         )
-        return jnp.concatenate([x.reshape(*slots.shape[:-1], *self.shape) for x in frames], -1)
+        return jnp.concatenate(
+            [x.reshape(*slots.shape[:-1], *self.shape) for x in frames], self.axis
+        )
 
     def add(self, obs: Array, next_obs: Array) -> tuple[Self, Array, Array]:
         """Return the ring with a flattened rollout's stacks in it, and the slots of both.
@@ -45,7 +50,7 @@ class Frames(struct.PyTreeNode):
         (num_envs, depth), size, count = self.latest.shape, len(self.ring), len(obs)
         before = jnp.concatenate([self.get(self.latest), next_obs[:-num_envs]])
         goes_on = _equal(before, obs)
-        frames = jnp.split(obs, depth, -1) + jnp.split(next_obs, depth, -1)
+        frames = jnp.split(obs, depth, self.axis) + jnp.split(next_obs, depth, self.axis)
 
         # Each frame is new, or else the same as one before it. In `obs` that is its neighbour, as
         # at the start of an episode, and in `next_obs` the one that has moved along by a place.

@@ -120,10 +120,12 @@ class Replay(struct.PyTreeNode):
         return stretched, gamma ** (extra + 1)
 
 
-def share_frames(state: AgentState, depth: int, rollout: tuple[int, int]) -> AgentState:
+def share_frames(
+    state: AgentState, depth: int, rollout: tuple[int, int], axis: int = -1
+) -> AgentState:
     """Return a new learner's state, whose replay stores each frame of its stacks only once.
 
-    An observation is `depth` frames, and rollouts are [num_steps, num_envs].
+    An observation is `depth` frames along a negative `axis`. Rollouts are [num_steps, num_envs].
     """
 
     def share(part: PyTree) -> PyTree:
@@ -133,7 +135,7 @@ def share_frames(state: AgentState, depth: int, rollout: tuple[int, int]) -> Age
         if stack.nbytes < depth * _LEAST_FRAME_BYTES:
             return part
         slots = jnp.zeros((part.capacity, depth), jnp.int32)
-        frames = Frames.create(stack, depth, part.capacity, rollout)
+        frames = Frames.create(stack, depth, axis, part.capacity, rollout)
         items = _with_observations(part.items, slots, slots)
         return part.replace(items=items, frames=frames, lost=jnp.int32(0))
 

@@ -97,6 +97,7 @@ class GymnasiumCopies:
             action_space=env.action_space,
             time_limit=registered.max_episode_steps if registered else min(limits, default=None),
             threshold=registered and registered.reward_threshold,
+            frames=_stacked_frames(env),
             fps=env.metadata.get("render_fps"),
             defaults={n: v for n, v in defaults.items() if type(v) in (bool, int, float, str)},
         )
@@ -108,6 +109,15 @@ def _signature(function: Any) -> dict[str, Any]:
 
 def _wrappers(env: Any) -> list[Any]:
     return [env, *_wrappers(env.env)] if isinstance(env, gymnasium.Wrapper) else []
+
+
+def _stacked_frames(env: Any) -> int:
+    """Return the frames in an observation, or 1 if a wrapper may have changed their stack."""
+    own = gymnasium.wrappers
+    harmless = gymnasium.ActionWrapper, gymnasium.RewardWrapper, own.RecordEpisodeStatistics
+    while isinstance(env, (*harmless, own.TimeLimit, own.OrderEnforcing)):
+        env = env.env
+    return env.stack_size if isinstance(env, own.FrameStackObservation) else 1
 
 
 class EnvPoolCopies:
@@ -165,6 +175,7 @@ class EnvPoolCopies:
             action_space=batch.action_space,
             time_limit=None if config.max_episode_steps >= ENDLESS else config.max_episode_steps,
             threshold=getattr(config, "reward_threshold", None),
+            frames=self.options.get("stack_num", getattr(config, "stack_num", 1)),
             fps=None,
             defaults={},
         )

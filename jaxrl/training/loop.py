@@ -87,8 +87,8 @@ class Loop(struct.PyTreeNode):
         init_key, reset_key, loop_key = jax.random.split(typed_key, 3)
         state = self.algo.init(init_key, self.env.spec)
         if getattr(self.algo, "share_frames", False):
-            rollout = self.algo.num_steps, self.algo.num_envs
-            state = ops.share_frames(state, stacked_frames(self.env), rollout)
+            depth, axis = stacked_frames(self.env)
+            state = ops.share_frames(state, depth, (self.algo.num_steps, self.algo.num_envs), axis)
         if self.initial_policy is not None:
             checks.check_same_kind(self.initial_policy, self.algo.policy(state))
             state = self.algo.adopt(state, self.initial_policy)  # type: ignore[attr-defined]
@@ -164,10 +164,10 @@ class Loop(struct.PyTreeNode):
         return LoopState(loop_state.key, agent, totals, rounding)
 
 
-def stacked_frames(env: Environment) -> int:
-    """Return the frames in an observation, or 1 if a wrapper may have changed their stack."""
+def stacked_frames(env: Environment) -> tuple[int, int]:
+    """Return the frames in an observation and their axis. It is 1 if a wrapper may change them."""
     last = next(layer for layer in layers(env) if not getattr(layer, "keeps_observations", False))
-    return getattr(last, "stacked_frames", 1)
+    return getattr(last, "stacked_frames", (1, -1))
 
 
 def suited(algo: Algorithm, env: Environment) -> Algorithm:

@@ -12,6 +12,7 @@ from jaxrl.core.files import folder_name, local_path
 from jaxrl.core.settings import Default
 from jaxrl.core.types import FilePath, Keywords, PyTree
 from jaxrl.execution.hosts import Hosts
+from jaxrl.report.rankings import OF_THE_METHOD
 from jaxrl.runs.analysis.reporting import REPORT, write_report
 from jaxrl.runs.identity import Record, plain
 from jaxrl.runs.job import Job
@@ -122,7 +123,7 @@ def _with_one_budget(
     for folder, config in configs.items():
         if "total_steps" not in config.given:
             params = plain(config.env.recipe or config.env.params)
-            params.pop("frame_stack", None)  # That belongs to the method.
+            params = {name: value for name, value in params.items() if name not in OF_THE_METHOD}
             tasks.setdefault(f"{config.given['env']} {params}", []).append(folder)
     changed: dict[Path, Config] = {}
     for folders in tasks.values():

@@ -13,9 +13,11 @@ import jaxrl
 from jaxrl import ops
 from jaxrl.core import Transition, trees
 from jaxrl.ops import frames
+from jaxrl.simulators.pool import pool
 from jaxrl.training.loop import Loop
 from jaxrl.wrappers import MapObservation, MapReward
 from tests.helpers import assert_same_bits, small
+from tests.simulators.toys import Echo
 
 SIZE = 64  # Of a frame.
 # The depth of a stack, the capacity, and a rollout's steps and environments.
@@ -120,3 +122,25 @@ def test_a_ring_grows_with_its_buffer_when_a_run_is_extended(tmp_path):
         return jaxrl.run(algo, env, 1600, extend=True, **options).policy().params
 
     assert_same_bits(extended(True), extended(False))
+
+
+def test_a_stack_that_gymnasium_makes_is_shared_to_the_same_bits():
+    import gymnasium
+
+    def stacked():
+        env = Echo(gymnasium.spaces.Box(0, 255, (8, 9), np.uint8), gymnasium.spaces.Discrete(2))
+        env = gymnasium.wrappers.FrameStackObservation(env, 3, padding_type="zero")
+        return gymnasium.wrappers.TimeLimit(env, 7)
+
+    def replay(share):
+        algo = small("dqn", buffer_size=50, batch_size=8, share_frames=share)
+        loop = Loop.create(algo, jaxrl.make(stacked, in_process=True), 200)
+        with pool.watching():
+            start, blocks = loop.start(jax.random.key(0)), np.uint32(loop.schedule.blocks)
+            return jax.device_get(
+                jax.jit(loop.advance)(start, np.uint32(0), blocks).agent.state.replay
+            )
+
+    shared, plain = (jax.tree.map(jnp.asarray, replay(share)) for share in (True, False))
+    assert shared.frames.ring.shape[1] == 8 * 9 and shared.lost == 0
+    assert_same_bits(shared.get(jnp.arange(50)), plain.items)

@@ -90,10 +90,7 @@ class ActorCritic(shared.DeepSettings):
         policy, reward_stats = shared.update_reward_scale(
             state.policy, state.reward_stats, rollout, gamma=self.gamma
         )
-        values, next_values = (
-            policy.scaled_value(rollout.obs),
-            policy.scaled_value(rollout.next_obs),
-        )
+        values, next_values = shared.rollout_values(policy, rollout)
         rewards, ends = (
             rollout.reward / policy.reward_scale,
             (rollout.terminated, rollout.truncated),

@@ -106,13 +106,13 @@ class PPO(shared.DeepSettings):
         rewards = rollout.reward / policy.reward_scale
 
         # 2. Estimate advantages. A truncated episode is bootstrapped, and a terminated one is not.
-        obs, next_obs = shared.policy_inputs(rollout)  # If recurrent, each has its hidden state.
-        values, next_values = policy.scaled_value(obs), policy.scaled_value(next_obs)
+        values, next_values = shared.rollout_values(policy, rollout)
         ends = rollout.terminated, rollout.truncated
         advantages = ops.gae(
             rewards, values, next_values, *ends, gamma=self.gamma, gae_lambda=self.gae_lambda
         )
         targets = values + advantages
+        obs, _ = shared.policy_inputs(rollout)  # If recurrent, each has its hidden state.
         old, action = rollout.extras.distribution, rollout.extras.sample  # As `act` kept them.
         samples = flatten_batch(Sample(obs, action, old, old.log_prob(action), advantages, targets))
 

@@ -1,5 +1,6 @@
 """The fields and functions that algorithms share. They are public, for your own algorithms too."""
 
+from jaxrl.algorithms.shared.critics import rollout_values
 from jaxrl.algorithms.shared.exploration import (
     ActorStep,
     correlated_noise,
@@ -79,6 +80,7 @@ __all__ = [
     "polyak_update",
     "replay_noise",
     "rollout_noise",
+    "rollout_values",
     "run_epochs",
     "run_updates",
     "sample_batch",

@@ -86,7 +86,7 @@ def _until_kl(step: PyTree, carry: Carry, indices: Array, max_kl: Scalar) -> tup
 def policy_inputs(batch: Transition) -> tuple[Observation, Observation]:
     """Return a rollout's `obs` and `next_obs`, with the hidden states of a recurrent policy."""
     step = batch.extras
-    if step.memory is None:
+    if getattr(step, "memory", None) is None:
         return batch.obs, batch.next_obs
     starts = jnp.roll(batch.ended, 1, 0).at[0].set(False)
     obs = RecurrentInput(batch.obs, step.memory, starts)

@@ -79,4 +79,4 @@ class ReplaySettings(DeepSettings):
     learning_starts: int = setting(1_000, "Environment steps before the first gradient step.")
     num_updates: int = setting(1, "Gradient steps in each iteration.", 1, 1 << 20)
     n_step: int = setting(1, "Rewards in each target before it bootstraps.", 1, 1000)
-    share_frames: bool = setting(True, "With frame_stack, store each frame only once.")
+    share_frames: bool = setting(True, "Store each frame of a stacked observation only once.")

@@ -129,6 +129,12 @@ class Simulator(Dynamics):
     def spec(self) -> Spec:
         return self.built.spec.replace(max_steps_in_episode=NO_TIME_LIMIT)
 
+    @property
+    def stacked_frames(self) -> tuple[int, int]:
+        """The frames that the simulator itself stacks, along the first axis."""
+        shape = getattr(self.spec.observation_space, "shape", ())
+        return (self.built.facts.get("frames", 1), -len(shape)) if shape else (1, -1)
+
     def reset(self, key: Array) -> tuple[Handle, Observation]:
         """Open a new copy. Its seed is the key's bits, so `jax.random.key(7)` gives seed 7."""
         return self._begin("open", jnp.int32(1), key)

@@ -13,7 +13,7 @@ from jaxrl.core.protocols import Algorithm
 from jaxrl.execution.waves import Arrays
 from jaxrl.networks import images
 from jaxrl.runs.identity import Record, describe_env
-from jaxrl.training.loop import Loop, noise_bytes
+from jaxrl.training.loop import Loop, noise_bytes, stacked_frames
 from jaxrl.training.schedule import Limits, Schedule
 
 # Format 1 stored no schedule. These are the constants that it was planned with.
@@ -65,7 +65,10 @@ def completed_by_call(record: Record, algo: Algorithm, env: Environment) -> Reco
     if record["format"] == 1:
         record = _completed_format_1(record, algo, env)
     is_stacked = "frame_stack" in record["env_params"] or "frame_stack" in str(record["sweep"])
-    if record["format"] < 5 and is_stacked and hasattr(algo, "share_frames"):
+    is_new = (
+        record["format"] < 5 if is_stacked else record["format"] < 6 and stacked_frames(env)[0] > 1
+    )
+    if is_new and hasattr(algo, "share_frames"):
         fields, defaults = record["hyperparameters"] | {"share_frames": False}, record["defaults"]
         defaults = defaults | {"names": [*defaults["names"], "share_frames"]}
         record = record | {"hyperparameters": fields, "defaults": defaults}
