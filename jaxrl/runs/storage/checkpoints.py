@@ -1,4 +1,4 @@
-"""Checkpoints: named arrays, which Orbax writes, numbers and prunes, with checksums of our own.
+"""Checkpoints: named arrays, which Orbax writes and numbers, with checksums of our own.
 
 Orbax copies what it writes and reads, so a large array has a NumPy file to itself.
 """
@@ -62,6 +62,7 @@ class Checkpoints:
             self._remove(lambda number: number > self._last_good)
             cause = str(error).partition(" [")[0].partition("\n")[0]
             return "no space left" if "No space left" in str(error) else cause
+        self._remove(lambda other: other not in (self._last_good, number))
         self._last_good = number
         return None
 
@@ -121,8 +122,6 @@ class Checkpoints:
 
         with _without_orbax_log(), _plainly_named(self.path) as root:
             options = ocp.CheckpointManagerOptions(
-                max_to_keep=1,
-                should_keep_fn=lambda number: number == self._last_good,
                 step_name_format=_Names(),
                 create=False,
                 enable_async_checkpointing=False,
