@@ -1,9 +1,12 @@
-"""Time the planners on a large maze: `python -m benchmarks.planning`."""
+"""Time the planners on large mazes and a random MDP: `python -m benchmarks.planning`."""
 
 import argparse
 import random
 import resource
 import time
+from typing import Any
+
+import numpy as np
 
 import jaxrl
 
@@ -33,6 +36,24 @@ def serpentine(size: int) -> str:
     return "S" + "\n".join(rows)[1:-1] + "G"
 
 
+def random_mdp(
+    states: int, chances: tuple[float, ...] | None = None, ending: float = 0.0
+) -> jaxrl.MDP:
+    """Return the worst case for a factorisation: two actions, whose outcomes lead anywhere."""
+    rng, shape = np.random.default_rng(0), (states, 2, len(chances) if chances else 3)
+    shares = np.broadcast_to(chances, shape) if chances else rng.dirichlet(np.ones(3), shape[:2])
+    tables = (
+        shares,
+        rng.integers(states, size=shape),
+        rng.normal(size=shape),
+        rng.random(shape) < ending,
+    )
+    dtypes = "float32", "int32", "float32", "bool"
+    arrays: Any = [table.astype(dtype) for table, dtype in zip(tables, dtypes, strict=True)]
+    arrays += np.zeros(1, "int32"), np.ones(1, "float32")
+    return jaxrl.MDP(*arrays)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--size", type=int, default=301, help="an odd number")
@@ -48,6 +69,15 @@ def main() -> None:
             assert start_value == env.solved_return
         peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
         print(f"| {build.__name__} | {-start_value:,.0f} | {' | '.join(seconds)} | {peak:.2f} GB |")
+    print("\n| Random MDP's states | γ | Evaluation | Policy iteration | Value iteration |")
+    print("|---|---|---|---|---|")
+    for states, gamma in (10_000, 0.9), (100_000, 0.9), (1_000_000, 0.9), (100_000, 0.99):
+        mdp, seconds = random_mdp(states), []
+        for planner in (jaxrl.policy_evaluation, jaxrl.policy_iteration, jaxrl.value_iteration):
+            began = time.perf_counter()
+            assert planner(mdp, gamma=gamma).converged
+            seconds.append(f"{time.perf_counter() - began:.1f} s")
+        print(f"| {states:,} | {gamma} | {' | '.join(seconds)} |", flush=True)
 
 
 if __name__ == "__main__":

@@ -5,9 +5,10 @@ from typing import Self
 
 import numpy as np
 from scipy import sparse
-from scipy.sparse import csgraph, linalg
+from scipy.sparse import csgraph
 
 from jaxrl.core.mdp import MDP
+from jaxrl.planning.linear import can_reach, solve
 
 # Discounting this faint changes no float32 value, yet makes every return finite.
 ALMOST_ONE = 1 - 1e-9
@@ -59,14 +60,8 @@ class Model:
         )
         chain, rewards = mixing @ self.onward, (policy * self.rewards).sum(0)
         if gamma < 1:
-            return _solve(chain, rewards, gamma)
+            return solve(chain, rewards, gamma)
         return _total_rewards(chain, rewards, may_end=(policy * self.endings).any(0))
-
-
-def _solve(chain: sparse.csr_array, rewards: np.ndarray, gamma: float) -> np.ndarray:
-    if len(rewards) == 0:
-        return rewards
-    return linalg.splu((sparse.eye_array(len(rewards)) - gamma * chain).tocsc()).solve(rewards)
 
 
 def _total_rewards(chain: sparse.csr_array, rewards: np.ndarray, may_end: np.ndarray) -> np.ndarray:
@@ -78,19 +73,12 @@ def _total_rewards(chain: sparse.csr_array, rewards: np.ndarray, may_end: np.nda
 
     # A trap is worth 0 if it pays nothing. Otherwise the sign of its average reward decides.
     net, gross = np.zeros((2, len(rewards)))
-    paid = np.stack([rewards, abs(rewards)], 1)[trapped]
-    net[trapped], gross[trapped] = _solve(chain[trapped][:, trapped], paid, ALMOST_ONE).T
-    rises = _can_reach(chain, (gross > 0) & (net > -1e-6 * gross))
-    falls = _can_reach(chain, (gross > 0) & (net < 1e-6 * gross))
+    for total, paid in (net, rewards), (gross, abs(rewards)):
+        total[trapped] = solve(chain[trapped][:, trapped], paid[trapped], ALMOST_ONE)
+    rises = can_reach(chain, (gross > 0) & (net > -1e-6 * gross))
+    falls = can_reach(chain, (gross > 0) & (net < 1e-6 * gross))
 
     values = np.select([rises & falls, rises, falls], [np.nan, np.inf, -np.inf], 0.0)
     rest = ~(trapped | rises | falls)
-    values[rest] = _solve(chain[rest][:, rest], rewards[rest], 1)
+    values[rest] = solve(chain[rest][:, rest], rewards[rest], 1)
     return values
-
-
-def _can_reach(chain: sparse.csr_array, goals: np.ndarray) -> np.ndarray:
-    if not goals.any():
-        return goals
-    steps = csgraph.dijkstra(chain.T, indices=np.flatnonzero(goals), unweighted=True, min_only=True)
-    return np.isfinite(steps)

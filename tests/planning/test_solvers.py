@@ -1,4 +1,5 @@
 import itertools
+from unittest import mock
 
 import gymnasium
 import jax
@@ -10,8 +11,9 @@ from hypothesis import strategies as st
 from scipy.optimize import linprog
 
 import jaxrl
-from benchmarks.planning import perfect_maze
+from benchmarks.planning import perfect_maze, random_mdp
 from jaxrl import MDP
+from jaxrl.planning import linear
 
 planners = pytest.mark.parametrize("solve", [jaxrl.value_iteration, jaxrl.policy_iteration])
 INF = np.inf
@@ -69,6 +71,30 @@ def test_random_mazes_match_a_breadth_first_search(solve, seed):
 def test_a_large_maze_is_solved_exactly():
     env = jaxrl.make("Maze", layout=perfect_maze(101))
     assert jaxrl.value_iteration(env, 1).values[env.mdp.start_states[0]] == env.solved_return
+
+
+@pytest.mark.parametrize("rewarded", [None, 1], ids=["dense", "sparse"])
+@pytest.mark.parametrize("gamma, ending", [(0.1, 0), (0.9, 0), (0.9999, 0), (1, 0.1), (1, 0)])
+def test_a_well_mixed_mdp_needs_no_factors_and_is_as_exact(gamma, ending, rewarded, monkeypatch):
+    mdp = random_mdp(600, ending=ending)
+    mdp = mdp.replace(rewards=mdp.rewards * (np.arange(600) < (rewarded or 600))[:, None, None])
+    solvers = jaxrl.policy_evaluation, jaxrl.policy_iteration, jaxrl.value_iteration
+    monkeypatch.setattr(linear, "_WIDEST_CUT", 600)
+    factorised = [solve(mdp, gamma=gamma) for solve in solvers]
+    monkeypatch.setattr(linear, "_WIDEST_CUT", 0)
+    monkeypatch.setattr(linear.linalg, "splu", splu := mock.Mock(wraps=linear.linalg.splu))
+    for solve, expected in zip(solvers, factorised, strict=True):
+        found = solve(mdp, gamma=gamma)
+        np.testing.assert_allclose(found.values, expected.values, rtol=1e-6)
+        assert found.converged == expected.converged
+    assert all(call.args[0].shape[0] < 100 for call in splu.call_args_list)
+
+
+def test_a_grid_is_factorised(monkeypatch):
+    monkeypatch.setattr(linear, "_WIDEST_CUT", 0)
+    monkeypatch.setattr(linear, "_iterated", None)
+    env = jaxrl.make("Maze", layout="S" + "\n".join(["." * 40] * 40)[1:-1] + "G", slip=0.1)
+    assert jaxrl.policy_iteration(env, 1).converged
 
 
 def go(state, reward=0.0):
