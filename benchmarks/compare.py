@@ -26,6 +26,7 @@ ROOT = Path(__file__).resolve().parent.parent
 PEERS = {
     "rejax": ["rejax==0.1.3", "gymnax==0.0.9"],
     "sbx": ["sbx-rl==0.28.0", "gymnasium[box2d,mujoco]", "joblib"],
+    "rltools": ["rltools==2.2.1", "gymnasium", "joblib"],
     "sb3": ["stable-baselines3==2.9.2", "ale-py", "opencv-python-headless"],
 }
 _LEAST_SECONDS = 3  # Short runs are noisy, so they are repeated for this long.

@@ -6,6 +6,7 @@ with a line of JSON.
 
 import importlib
 import json
+import os
 import resource
 import sys
 import time
@@ -16,6 +17,9 @@ import jax
 import numpy as np
 
 from benchmarks.workloads import SOLVED_RETURN, Workload
+
+# Given a seed, it returns an agent's seconds of compiling and of training, and its return.
+TrainOne = Callable[[Workload, int], tuple[float, float, float]]
 
 
 class Timing(NamedTuple):
@@ -31,8 +35,23 @@ def timed(function: Callable[..., Any], *args: Any) -> tuple[Any, float]:
     return jax.block_until_ready(function(*args)), time.perf_counter() - began
 
 
+def one_process_a_core(train: TrainOne, work: Workload, seed: int) -> Timing:
+    """Return the timing of a peer that trains one agent at a time: that of its slowest process."""
+    from joblib.externals import loky
+
+    cores = min(int(os.environ["BENCHMARK_CORES"]), work.agents)
+    seeds = range(seed * work.agents, (seed + 1) * work.agents)
+    shares = [seeds[core::cores] for core in range(cores)]
+    each = loky.get_reusable_executor(cores, timeout=3600).map if cores > 1 else map
+    results = list(each(lambda share: [train(work, own) for own in share], shares))
+    compiling, training = (max(sum(own[i] for own in row) for row in results) for i in (0, 1))
+    return Timing(compiling, training, work.total_steps, [x[2] for row in results for x in row])
+
+
 def main() -> None:
     side, work = sys.argv[1], Workload(*json.loads(sys.argv[2]))
+    answers = os.fdopen(os.dup(1), "w")
+    os.dup2(2, 1)  # Whatever a peer prints is no answer.
     module = importlib.import_module(f"benchmarks.sides.{side.partition('-')[0]}_side")
     train = module.prepare(side, work)
     for line in sys.stdin:
@@ -47,7 +66,7 @@ def main() -> None:
             "return": float(returns.mean()),
             "peak_bytes": peak * (1 if sys.platform == "darwin" else 1024),
         }
-        print(json.dumps(answer), flush=True)
+        print(json.dumps(answer), file=answers, flush=True)
 
 
 if __name__ == "__main__":

@@ -161,6 +161,19 @@ ATARI = [
     Workload("dqn", "dqn", "ale/Pong", 2_000, _PONG_DQN, 1, _SB3),
     Workload("ppo", "ppo", "ale/Pong", 4_096, _PONG_PPO, 1, _SB3),
 ]
-SETS = {"reference": REFERENCE, "wide": WIDE, "simulators": SIMULATORS, "atari": ATARI}
+
+# The two workloads that RLtools publishes.
+_RLTOOLS, _RELU = ("jaxrl", "rltools"), dict(_NET, activation="relu")
+_ITS_PPO = _RELU | dict(num_envs=4, num_steps=1024, num_epochs=2, num_minibatches=16, gamma=0.9)
+_ITS_PPO |= dict(normalize_observations=True, entropy_coef=0.0)
+_ITS_SAC = _RELU | dict(num_envs=1, num_steps=1, num_updates=1, batch_size=100, temperature=0.5)
+_ITS_SAC |= dict(learning_starts=100, buffer_size=10_000)
+RLTOOLS = [
+    Workload("ppo", "ppo", "Pendulum-v1", 74 * 4096, _ITS_PPO, 32, _RLTOOLS),
+    Workload("ppo", "ppo", "Pendulum-v1", 74 * 4096, _ITS_PPO, 1, _RLTOOLS),
+    Workload("sac", "sac", "Pendulum-v1", 10_000, _ITS_SAC, 16, _RLTOOLS),
+    Workload("sac", "sac", "Pendulum-v1", 10_000, _ITS_SAC, 1, _RLTOOLS),
+]
+SETS = dict(reference=REFERENCE, wide=WIDE, simulators=SIMULATORS, atari=ATARI, rltools=RLTOOLS)
 EVAL_EPISODES = 32
 SOLVED_RETURN = 475
