@@ -1,4 +1,4 @@
-"""Tracing under known rules, and asking what a traced program reads."""
+"""Tracing under known rules, and asking what a traced program reads and how much it does."""
 
 import contextlib
 import functools
@@ -6,12 +6,13 @@ from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
 import jax
-from jax.extend.core import ClosedJaxpr
+from jax.custom_batching import custom_vmap
+from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn
 from jax.interpreters.partial_eval import dce_jaxpr
 from jax.tree_util import PyTreeDef
 
 from jaxrl.core.environment import Environment
-from jaxrl.core.trees import shapes_of
+from jaxrl.core.trees import count_bytes, shapes_of
 from jaxrl.core.types import PyTree
 
 T = TypeVar("T")
@@ -19,6 +20,7 @@ T = TypeVar("T")
 # On a CPU a compiled training program holds about 1,000 memory maps, and Linux ends a process at
 # 65,530. JAX keeps every program for as long as its function lives, so only this many are kept.
 KEPT_PROGRAMS = 8
+_ASSUMED_TRIPS = 8  # For a loop whose length is only known when it runs.
 
 
 def jit_recent(function: Callable[..., PyTree], **options: Any) -> Callable[..., PyTree]:
@@ -47,6 +49,20 @@ def in_this_context(function: Callable[..., T]) -> Callable[..., T]:
             return function(*args)
 
     return call
+
+
+@custom_vmap
+def most_of_any_agent(trips: jax.Array) -> jax.Array:
+    """Return a count, or under `vmap` the largest of all, as one number that they share.
+
+    A loop whose length differs between agents would copy all that it carries at every trip.
+    """
+    return trips
+
+
+@most_of_any_agent.def_vmap
+def _(size: int, batched: list[bool], trips: jax.Array) -> tuple[jax.Array, bool]:
+    return most_of_any_agent(trips.max(0) if batched[0] else trips), False
 
 
 def inputs_read(function: Callable[..., PyTree], *args: PyTree) -> PyTree:
@@ -83,3 +99,36 @@ def _play_arguments(env: Environment) -> tuple[Any, ...]:
     space = env.spec.action_space
     actions = jax.ShapeDtypeStruct((2, *space.shape), space.dtype)
     return shapes_of(env), jax.eval_shape(jax.random.key, 0), actions
+
+
+def equations(program: Jaxpr | ClosedJaxpr) -> Iterator[JaxprEqn]:
+    """Yield every operation of a program, at any depth."""
+    for equation in program.eqns:
+        yield equation
+        for body in _subprograms(equation):
+            yield from equations(body)
+
+
+def _subprograms(equation: JaxprEqn) -> list[Jaxpr | ClosedJaxpr]:
+    """Return the bodies of a loop, a branch or a call."""
+    values = (value if isinstance(value, tuple) else [value] for value in equation.params.values())
+    return [part for parts in values for part in parts if isinstance(part, Jaxpr | ClosedJaxpr)]
+
+
+def count_work(program: Jaxpr | ClosedJaxpr) -> tuple[float, float]:
+    """Return roughly how many operations a program runs, and how many bytes they write."""
+    operations = written = 0.0
+    for equation in program.eqns:
+        name = equation.primitive.name
+        inner = _subprograms(equation)
+        if name.startswith("scatter") or name == "dynamic_update_slice":
+            update = equation.invars[2 if name.startswith("scatter") else 1]  # Written in place.
+            operations, written = operations + 1, written + count_bytes(update.aval)
+        elif inner:
+            trips = _ASSUMED_TRIPS if name == "while" else equation.params.get("length", 1)
+            for count, size in map(count_work, inner):
+                operations, written = operations + trips * count, written + trips * size
+        else:
+            results = [v.aval for v in equation.outvars if hasattr(v.aval, "shape")]
+            operations, written = operations + 1, written + count_bytes(results)
+    return operations, written

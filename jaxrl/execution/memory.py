@@ -12,11 +12,11 @@ from jax.extend.core import ClosedJaxpr, Jaxpr
 
 from jaxrl.core import trees, values
 from jaxrl.core.errors import JaxrlError
-from jaxrl.core.tracing import KEPT_PROGRAMS
+from jaxrl.core.tracing import KEPT_PROGRAMS, equations
 from jaxrl.core.trees import count_bytes
 from jaxrl.execution import large_arrays, machine, programs
 from jaxrl.execution.programs import AgentConfig, Programs
-from jaxrl.execution.tiles import equations, tile_width
+from jaxrl.execution.tiles import tile_width
 from jaxrl.simulators.calls import simulator_of
 from jaxrl.simulators.pool import pool
 from jaxrl.training import points

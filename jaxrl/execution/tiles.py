@@ -6,17 +6,17 @@ so it stays in cache, and each core works on tiles of its own. A row is a tile f
 """
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn
+from jax.extend.core import Jaxpr
 
 from jaxrl.core import trees
-from jaxrl.core.tracing import in_this_context
+from jaxrl.core.tracing import count_work, equations, in_this_context
 from jaxrl.core.trees import count_bytes
 from jaxrl.core.types import PyTree
 from jaxrl.execution import machine
@@ -29,7 +29,6 @@ Item = TypeVar("Item")
 _LAUNCH_OVER_CACHE_COST = 400_000
 _CACHED_BYTES = 24_576  # Results this small stay in the nearest cache, however wide the tile.
 _PRODUCT_BYTES = 3_000_000  # A product of larger arrays waits on memory, however rare it is.
-_ASSUMED_TRIPS = 8  # For a loop whose length is only known when it runs.
 
 
 def tile_width(
@@ -41,7 +40,7 @@ def tile_width(
     """
     width = agents
     if machine.on_cpu():
-        operations, written = _work(program)
+        operations, written = count_work(program)
         size = max(written, 1) / max(operations, 1)
         width = round(max(math.sqrt(_LAUNCH_OVER_CACHE_COST / size), _CACHED_BYTES / size))
         products = (e for e in equations(program) if e.primitive.name == "dot_general")
@@ -94,36 +93,3 @@ def in_threads(function: Callable[[Item], T], items: Sequence[Item], workers: in
 
 def _divide_up(a: int, b: int) -> int:
     return -(-a // b)
-
-
-def equations(program: Jaxpr | ClosedJaxpr) -> Iterator[JaxprEqn]:
-    """Yield every operation of a program, at any depth."""
-    for equation in program.eqns:
-        yield equation
-        for body in _subprograms(equation):
-            yield from equations(body)
-
-
-def _subprograms(equation: JaxprEqn) -> list[Jaxpr | ClosedJaxpr]:
-    """Return the bodies of a loop, a branch or a call."""
-    values = (value if isinstance(value, tuple) else [value] for value in equation.params.values())
-    return [part for parts in values for part in parts if isinstance(part, Jaxpr | ClosedJaxpr)]
-
-
-def _work(program: Jaxpr | ClosedJaxpr) -> tuple[float, float]:
-    """Return roughly how many operations a program runs, and how many bytes they write."""
-    operations = written = 0.0
-    for equation in program.eqns:
-        name = equation.primitive.name
-        inner = _subprograms(equation)
-        if name.startswith("scatter") or name == "dynamic_update_slice":
-            update = equation.invars[2 if name.startswith("scatter") else 1]  # Written in place.
-            operations, written = operations + 1, written + count_bytes(update.aval)
-        elif inner:
-            trips = _ASSUMED_TRIPS if name == "while" else equation.params.get("length", 1)
-            for count, size in map(_work, inner):
-                operations, written = operations + trips * count, written + trips * size
-        else:
-            results = [v.aval for v in equation.outvars if hasattr(v.aval, "shape")]
-            operations, written = operations + 1, written + count_bytes(results)
-    return operations, written

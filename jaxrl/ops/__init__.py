@@ -14,7 +14,7 @@ from jaxrl.ops.distributions import (
     pick,
     sample_index,
 )
-from jaxrl.ops.episode_buffer import EpisodeBuffer
+from jaxrl.ops.episode_buffer import Ended, EpisodeBuffer, Visit
 from jaxrl.ops.gradients import clip_by_norm
 from jaxrl.ops.losses import (
     adapt_kl_coef,
@@ -49,6 +49,7 @@ __all__ = [
     "Categorical",
     "ClippedGaussian",
     "Distribution",
+    "Ended",
     "EpisodeBuffer",
     "EpsilonGreedy",
     "Gaussian",
@@ -58,6 +59,7 @@ __all__ = [
     "Replay",
     "RewardStats",
     "SquashedGaussian",
+    "Visit",
     "action_probabilities",
     "adapt_kl_coef",
     "approximate_kl",

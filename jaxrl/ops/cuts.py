@@ -11,7 +11,7 @@ from jaxrl.ops.replay import Replay
 
 
 def cut_episodes(state: AgentState, num_envs: int) -> AgentState:
-    """Return a learner's state, with each environment's latest step marked as truncated.
+    """Return a learner's state, with each environment's latest step as the last of its episode.
 
     No n-step or Monte Carlo return then runs on into the episode that follows.
     """
@@ -20,9 +20,7 @@ def cut_episodes(state: AgentState, num_envs: int) -> AgentState:
         if isinstance(part, RewardStats):
             return part.replace(running_returns=jnp.zeros_like(part.running_returns))
         if isinstance(part, EpisodeBuffer):
-            return EpisodeBuffer(
-                part.steps._replace(truncated=part.steps.truncated.at[-1:].set(True))
-            )
+            return part._replace(waiting=jnp.zeros_like(part.waiting))
         if isinstance(part, Replay) and isinstance(part.items, Transition):
             newest = (part.cursor - 1 - jnp.arange(num_envs)) % part.capacity
             truncated = part.items.truncated.at[newest].set(True)

@@ -118,7 +118,7 @@ def test_ppos_loss_has_its_three_terms():
 
 def test_reinforces_baseline_is_subtracted():
     algo = jaxrl.REINFORCE(**LINEAR, num_envs=1, num_steps=1)
-    data = Transition.blank(CHOICES, 1), jnp.full(1, 5.0), jnp.ones(1, bool)
+    data = *Transition.blank(CHOICES, 1)[:2], jnp.full(1, 5.0), jnp.ones(1, bool)
 
     def policy_loss():
         params = {"actor": layer([0, 0]), "critic": layer(2)}

@@ -76,9 +76,10 @@ def test_a_cut_episode_is_never_taken_for_a_whole_one():
     spec = jaxrl.make("Maze", max_steps_in_episode=4).spec
     step = jaxrl.Transition.blank(spec, 1, 1)
     going = step._replace(terminated=jnp.zeros((1, 1), bool))
-    buffer = ops.EpisodeBuffer.create(spec, 1).extend(going)[0]
-    assert buffer.extend(step)[2].sum() == 2
-    assert ops.cut_episodes(buffer, 1).extend(step)[2].sum() == 1
+    buffer = ops.EpisodeBuffer.create(spec, 1, 1).add(going, step.reward, gamma=1)[0]
+    for own, steps in (buffer, 2), (ops.cut_episodes(buffer, 1), 1):
+        episodes = own.add(step, step.reward, gamma=1)[1]
+        assert episodes.total(lambda _, complete: complete.sum()) == steps
 
 
 def test_the_memory_plan_counts_simulators(monkeypatch):

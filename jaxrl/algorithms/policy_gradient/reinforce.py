@@ -11,6 +11,7 @@ from jaxrl import ops
 from jaxrl.algorithms import shared
 from jaxrl.core import Clock, Mean, Metrics, Observation, Spec, Transition, trees
 from jaxrl.core.settings import setting
+from jaxrl.core.types import Params
 from jaxrl.policies import ActorPolicy
 
 
@@ -22,9 +23,10 @@ class ReinforceState(struct.PyTreeNode):
 
 
 class Sample(NamedTuple):
-    """The buffered steps and then the rollout's, each [time, num_envs, ...]."""
+    """Steps of some episodes. Each array is [time, num_envs, ...]."""
 
-    steps: Transition
+    obs: Observation
+    action: Array
     returns: Array
     complete: Array  # Whether a step's episode has just ended. The loss ignores the others.
 
@@ -50,8 +52,9 @@ class REINFORCE(shared.DeepSettings):
 
     def init(self, key: Array, spec: Spec) -> ReinforceState:
         policy = shared.init_actor_critic(self, key, spec, with_critic=self.baseline)
-        steps = ops.EpisodeBuffer.create(spec, self.num_envs).steps
-        buffer = ops.EpisodeBuffer(steps._replace(action=policy.zero_sample(*steps.reward.shape)))
+        buffer = ops.EpisodeBuffer.create(spec, self.num_steps, self.num_envs)
+        samples = policy.zero_sample(*buffer.steps.ended.shape)  # In place of actions.
+        buffer = buffer._replace(steps=buffer.steps._replace(action=samples))
         opt_state = shared.init_optimizer(self, policy)
         return ReinforceState(policy, opt_state, shared.init_reward_stats(self), buffer)
 
@@ -68,34 +71,38 @@ class REINFORCE(shared.DeepSettings):
         policy, reward_stats = shared.update_reward_scale(
             state.policy, state.reward_stats, rollout, gamma=self.gamma
         )
-        sampled = rollout._replace(action=rollout.extras, extras=None)
-        buffer, steps, complete = state.episode_buffer.extend(sampled)
 
         # The baseline stands in for the rewards that a time limit cut off. Without one they are 0.
-        rewards, ends = steps.reward / policy.reward_scale, (steps.terminated, steps.truncated)
-        next_values = self.baselines(policy, steps.next_obs, like=rewards)
-        returns = ops.discounted_returns(rewards, next_values, *ends, gamma=self.gamma)
+        tails = policy.reward_scale * self.baselines(policy, rollout.next_obs, like=rollout.reward)
+        sampled = rollout._replace(action=rollout.extras)
+        buffer, episodes = state.episode_buffer.add(sampled, tails, gamma=self.gamma)
 
+        # The episodes come a piece at a time, and the pieces' gradients and metrics add up.
         loss = shared.scheduled(self, state.opt_state).loss
-        grads, metrics = shared.gradient(loss, policy, Sample(steps, returns, complete))
+
+        def piece_gradient(steps: ops.Visit, complete: Array) -> tuple[Params, Metrics]:
+            samples = Sample(steps.obs, steps.action, steps.returns / policy.reward_scale, complete)
+            return shared.gradient(loss, policy, samples)
+
+        grads, metrics = episodes.total(piece_gradient)
         stepped, opt_state = shared.gradient_step(
             shared.make_optimizer(self, clock), policy, state.opt_state, grads
         )
         # If no episode ended the step is dropped, as Adam's momentum would still move the weights.
         after, before = (shared.clip_std(stepped), opt_state), (policy, state.opt_state)
-        policy, opt_state = trees.select(complete.any(), after, before)
+        policy, opt_state = trees.select(rollout.ended.any(), after, before)
 
         policy = shared.update_observation_stats(policy, rollout)
         return ReinforceState(policy, opt_state, reward_stats, buffer), metrics
 
     def loss(self, policy: ActorPolicy, samples: Sample) -> tuple[Array, Metrics]:
         """Return the loss of `policy`'s weights on the complete episodes in `samples`."""
-        steps, returns, complete = samples
+        obs, action, returns, complete = samples
         # Sums are divided by a constant. Counting the complete steps would favour short episodes.
         weights = complete * (complete.size / (self.num_envs * self.num_steps))
-        distribution = policy.distribution(steps.obs)
-        values = self.baselines(policy, steps.obs, like=returns)
-        log_probs = distribution.log_prob(steps.action)
+        distribution = policy.distribution(obs)
+        values = self.baselines(policy, obs, like=returns)
+        log_probs = distribution.log_prob(action)
         policy_loss = ops.policy_gradient_loss(log_probs, weights * (returns - values))
         entropy = (weights * distribution.entropy()).mean()
         terms = {"policy_loss": policy_loss, "entropy": entropy}

@@ -14,14 +14,31 @@ from jaxrl.algorithms.tabular.base import (
     TabularControl,
     current_rate,
 )
-from jaxrl.core import Clock, Mean, Metrics, Observation, Spec, Transition
+from jaxrl.core import Clock, Mean, Metrics, Observation, Scalar, Spec, Transition
 from jaxrl.core.settings import setting
+from jaxrl.core.spaces import split_mask
+from jaxrl.core.types import PyTree
 from jaxrl.policies import TablePolicy
+
+
+class Visited(NamedTuple):
+    """What tells a first visit from a later one."""
+
+    episode: Array  # The number of each environment's episode.
+    last: Array  # That of its latest visit to each cell, as [num_envs, *table.shape].
+
+    @classmethod
+    def create(cls, table: Array, num_envs: int) -> Self:
+        return cls(jnp.ones(num_envs, jnp.int32), jnp.zeros((num_envs, *table.shape), jnp.int32))
+
+
+Learned = tuple[Array, Visited | None]
 
 
 class PredictionState(NamedTuple):
     policy: TablePolicy
     episode_buffer: ops.EpisodeBuffer  # Steps wait here until their episode ends.
+    visited: Visited | None
 
 
 class MonteCarloPrediction(PredictionSettings):
@@ -42,7 +59,9 @@ class MonteCarloPrediction(PredictionSettings):
 
     def init(self, key: Array, spec: Spec) -> PredictionState:
         policy = TablePolicy.create(self.target_policy, spec, self.initial_value)
-        return PredictionState(policy, ops.EpisodeBuffer.create(spec, self.num_envs))
+        buffer = ops.EpisodeBuffer.create(spec, self.num_steps, self.num_envs)
+        visited = Visited.create(policy.values, self.num_envs) if self.first_visit else None
+        return PredictionState(policy, buffer, visited)
 
     def act(
         self, state: PredictionState, memory: None, obs: Observation, noise: Array, clock: Clock
@@ -52,12 +71,12 @@ class MonteCarloPrediction(PredictionSettings):
     def update(
         self, state: PredictionState, batch: Transition, noise: None, clock: Clock
     ) -> tuple[PredictionState, Metrics]:
-        policy, (buffer, steps, complete) = state.policy, state.episode_buffer.extend(batch)
-        next_values = policy.state_value(steps.next_obs)
-        values, metrics = move_towards_returns(
-            self, policy.values, (steps.state,), steps, next_values, complete, clock
+        policy, next_values = state.policy, state.policy.state_value(batch.next_obs)
+        buffer, episodes = state.episode_buffer.add(batch, next_values, gamma=self.gamma)
+        values, visited, metrics = move_towards_returns(
+            policy.values, state.visited, episodes, rate=current_rate(self, clock)
         )
-        return PredictionState(policy.replace(values=values), buffer), metrics
+        return PredictionState(policy.replace(values=values), buffer, visited), metrics
 
     def policy(self, state: PredictionState) -> TablePolicy:
         return state.policy
@@ -74,6 +93,7 @@ class MonteCarloPrediction(PredictionSettings):
 
 class MonteCarloState(ControlState):
     episode_buffer: ops.EpisodeBuffer
+    visited: Visited | None
 
 
 class MonteCarloControl(TabularControl):
@@ -93,48 +113,45 @@ class MonteCarloControl(TabularControl):
 
     def init(self, key: Array, spec: Spec) -> MonteCarloState:
         policy = super().init(key, spec).policy
-        return MonteCarloState(policy, ops.EpisodeBuffer.create(spec, self.num_envs))
+        buffer = ops.EpisodeBuffer.create(spec, self.num_steps, self.num_envs)
+        visited = Visited.create(policy.q_values, self.num_envs) if self.first_visit else None
+        return MonteCarloState(policy, buffer, visited)
 
     def update(
         self, state: MonteCarloState, batch: Transition, noise: None, clock: Clock
     ) -> tuple[MonteCarloState, Metrics]:
-        policy, (buffer, steps, complete) = state.policy, state.episode_buffer.extend(batch)
-        next_values = self.behaviour(state, clock).expected_value(steps.next_obs)
-        q_values, metrics = move_towards_returns(
-            self, policy.q_values, (steps.state, steps.action), steps, next_values, complete, clock
+        next_values = self.behaviour(state, clock).expected_value(batch.next_obs)
+        buffer, episodes = state.episode_buffer.add(batch, next_values, gamma=self.gamma)
+        q_values, visited, metrics = move_towards_returns(
+            state.policy.q_values, state.visited, episodes, rate=current_rate(self, clock)
         )
-        return MonteCarloState(policy.replace(q_values=q_values), buffer), metrics
+        return MonteCarloState(state.policy.replace(q_values=q_values), buffer, visited), metrics
 
 
 def move_towards_returns(
-    algo: MonteCarloPrediction | MonteCarloControl,
-    table: Array,
-    cells: tuple[Array, ...],
-    steps: Transition,
-    next_values: Array,
-    complete: Array,
-    clock: Clock,
-) -> tuple[Array, Metrics]:
-    """Return the table with each cell that a complete episode visited moved towards its return G.
+    table: Array, visited: Visited | None, episodes: ops.Ended, *, rate: Scalar
+) -> tuple[Array, Visited | None, Metrics]:
+    """Return V or Q with each cell that the episodes visited moved towards its return G.
 
-    `cells` indexes the table for each of `steps`. Those, `next_values` and `complete` are all
-    [time, num_envs]. A next value counts only where a time limit cut an episode short.
+    With `visited`, only an episode's first visit to a cell counts.
     """
-    ends, rate = (steps.terminated, steps.truncated), current_rate(algo, clock)
-    returns = ops.discounted_returns(steps.reward, next_values, *ends, gamma=algo.gamma)
-    episodes = steps.ended.cumsum(0, jnp.int32) - steps.ended  # Each step's episode's number.
 
-    def visit(
-        carry: tuple[Array, Array], step: tuple[tuple[Array, ...], Array, Array, Array]
-    ) -> tuple[tuple[Array, Array], Mean]:
-        (table, last_visit), (cells, target, counts, episode) = carry, step
-        if algo.first_visit:
-            in_each_env = (jnp.arange(algo.num_envs), *cells)
-            counts &= last_visit[in_each_env] != episode
-            last_visit = last_visit.at[in_each_env].set(episode)
+    def visit(learned: Learned, step: tuple[ops.Visit, Array]) -> tuple[Learned, Mean]:
+        (table, visited), ((obs, action, target, ended), complete) = learned, step
+        cells, counts = (split_mask(obs)[0], action)[: table.ndim], complete
+        if visited is not None:
+            in_each_env = (jnp.arange(len(complete)), *cells)
+            before = visited.last[in_each_env]
+            counts &= before != visited.episode
+            last = visited.last.at[in_each_env].set(jnp.where(counts, visited.episode, before))
+            visited = Visited(visited.episode + (ended & complete), last)
         table, errors = ops.update_table(table, cells, target, rate, where=counts)
-        return (table, last_visit), Mean(abs(errors), counts)
+        return (table, visited), Mean(abs(errors), counts)
 
-    never = jnp.full((algo.num_envs, *table.shape), -1, jnp.int32)
-    (table, _), errors = jax.lax.scan(visit, (table, never), (cells, returns, complete, episodes))
-    return table, {"return_error": jax.tree.map(jnp.sum, errors)}
+    def visit_each(carry: tuple[Learned, Mean], *steps: PyTree) -> tuple[Learned, Mean]:
+        learned, errors = jax.lax.scan(visit, carry[0], steps)
+        return learned, jax.tree.map(lambda total, x: total + x.sum(), carry[1], errors)
+
+    start = (table, visited), Mean(jnp.float32(0), jnp.float32(0))
+    (table, visited), errors = episodes.fold(visit_each, start)
+    return table, visited, {"return_error": errors}

@@ -26,7 +26,6 @@ _RENAMED = [
     (r"\.state\.optimizer_state\.", ".state.opt_state."),
     (r"\.state\.optimizer_state\.critics\.", ".state.critic_opt_state."),
     (r"\.state\.optimizer_state\.rest\.", ".state.actor_opt_state."),
-    (r"\.state\.(memo|backlog)\.", ".state.episode_buffer."),
     (r"\.state\.memo\.", ".state.previous."),
     (r"\.state\.memo$", ".state.tables"),
     # RandomMaze and MaximizationBias counted their own steps. The second's state was that count.
@@ -121,6 +120,7 @@ def renamed(tiles: Arrays, wanted: Arrays) -> Arrays:
         candidates = (re.sub(pattern, new, old) for pattern, new in _RENAMED)
         return [old] if old in wanted else [name for name in candidates if name in wanted] or [old]
 
+    tiles = _with_episode_ring(tiles, wanted)
     tiles = {name: array for old, array in tiles.items() for name in names(old)}
     # This has an entry for each metric, and before format 4 the numbers in `info` were no metrics.
     if _ROUNDING in tiles and tiles[_ROUNDING].shape[-1] != wanted[_ROUNDING].shape[-1]:
@@ -130,6 +130,32 @@ def renamed(tiles: Arrays, wanted: Arrays) -> Arrays:
         axis = next((i for i in range(len(shape)) if math.prod(shape[i:]) == size), 0)
         tiles[name] = tiles[name].reshape(*shape[:axis], -1)
     return tiles
+
+
+def _with_episode_ring(tiles: Arrays, wanted: Arrays) -> Arrays:
+    """Before format 6, a Monte Carlo method held its latest transitions in the order of time."""
+    ring = "states.agent.state.episode_buffer"
+    if f"{ring}.cursor" not in wanted or f"{ring}.cursor" in tiles or not tiles:
+        return tiles
+    pattern = re.compile(r"states\.agent\.state\.(?:memo|backlog|episode_buffer)\.steps\.(.*)")
+    old = {found[1]: x for name, x in tiles.items() if (found := pattern.fullmatch(name))}
+    new = {name: x for name, x in tiles.items() if not pattern.fullmatch(name)}
+    agents = tiles["states.agent.healthy_iterations"].shape
+    own = (f"{ring}.", "states.agent.state.visited.")
+    new |= {
+        n: np.zeros((*agents, *x.shape), x.dtype) for n, x in wanted.items() if n.startswith(own)
+    }
+    if "states.agent.state.visited.episode" in new:
+        new["states.agent.state.visited.episode"] += 1
+    if old:  # With a time limit of 1, there were none.
+        old |= {"returns": old["reward"], "ended": old["terminated"] | old["truncated"]}
+        count = old["ended"].shape[-2]
+        for name in (name for name in old if f"{ring}.steps.{name}" in new):
+            new[f"{ring}.steps.{name}"][(*[slice(None)] * len(agents), slice(count))] = old[name]
+        new[f"{ring}.cursor"][...] = count
+        ages = np.arange(count)[::-1, None]
+        new[f"{ring}.waiting"][...] = np.where(old["ended"], ages, count).min(-2)
+    return new
 
 
 def with_all_scores(finished: Arrays, wanted: Arrays) -> Arrays:
