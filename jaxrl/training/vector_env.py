@@ -1,5 +1,6 @@
 """The one interface through which a batch of environments is stepped and reset."""
 
+from collections.abc import Callable
 from typing import NamedTuple, Protocol
 
 import jax
@@ -19,11 +20,15 @@ from jaxrl.core.environment import (
 )
 from jaxrl.core.masks import standard_mask
 from jaxrl.core.spaces import Masked, cast_parts, split_mask
+from jaxrl.core.tracing import count_work, most_of_any_agent
 from jaxrl.core.types import EnvState, Noise, Observation, PyTree
+from jaxrl.ops.unrolling import platform
 from jaxrl.simulators.calls import Handle, handles_in, map_handles, simulator_of
 
 # A start that is larger than this is computed at the step that may need it, not in advance.
-_MAX_START_BYTES = 256
+MAX_START_BYTES = 256
+# A reset that does more than this is made only where an episode ended, for a part of the copies.
+_COSTLY_OPERATIONS, _PARTS = 400, 16
 
 
 class VectorEnv(Protocol):
@@ -97,7 +102,7 @@ class Vmapped(NamedTuple):
             return self.env.step_noise(key, shape)
         step_key, reset_key = jax.random.split(key)
         starts: Noise = jax.random.split(reset_key, shape)
-        if trees.count_bytes(jax.eval_shape(self.env.reset, key)) <= _MAX_START_BYTES:
+        if start_bytes(self.env) <= MAX_START_BYTES and not is_costly(self.env.reset):
             reset = self.env.reset
             for _ in shape:
                 reset = jax.vmap(reset)
@@ -111,19 +116,49 @@ class Vmapped(NamedTuple):
             states, outcomes = jax.vmap(self.env.step)(states, actions, noise)
             return states, outcomes.obs, outcomes
         noise, starts = noise
-        starts = starts if isinstance(starts, tuple) else self.reset(starts)
-        return jax.vmap(self._step_or_reset)(states, actions, noise, starts)
+        states, outcomes = jax.vmap(self.env.step)(states, actions, noise)
+        ended = jnp.asarray(outcomes.terminated | outcomes.truncated)
+        if not isinstance(starts, tuple):
+            starts = self._reset_where(ended, starts)
+        if NEXT_EPISODE in outcomes.info:
+            starts = jax.vmap(self._own_start)(starts, noise, *outcomes.info[NEXT_EPISODE])
+        states, obs = trees.select(ended, starts, (states, outcomes.obs))
+        return states, obs, outcomes
 
-    def _step_or_reset(
-        self, state: EnvState, action: Array, noise: Noise, start: tuple[EnvState, Observation]
-    ) -> tuple[EnvState, Observation, Outcome]:
-        state, outcome = self.env.step(state, action, noise)
-        if NEXT_EPISODE in outcome.info:
-            has_begun, *first = outcome.info[NEXT_EPISODE]
-            key = jax.random.fold_in(jax.random.clone(noise), 1)
-            start = trees.select(has_begun, _around(self.env, _FixedStart, first).reset(key), start)
-        ended = jnp.asarray(outcome.terminated | outcome.truncated)
-        return *trees.select(ended, start, (state, outcome.obs)), outcome
+    def _reset_where(self, ended: Array, keys: Array) -> tuple[EnvState, Observation]:
+        """Return what `reset` would for each copy that has ended. The others' are arbitrary."""
+        count, reset = (
+            max(len(keys) // _PARTS, 1),
+            jax.jit(lambda key: self.env.reset(key)),
+        )  # It is traced once.
+        if not is_costly(reset):
+            return jax.vmap(reset)(keys)
+
+        def reset_some(_: Array, carry: tuple[PyTree, Array]) -> tuple[PyTree, Array]:
+            (starts, left), copies = carry, jax.lax.top_k(carry[1], count)[1]
+            new = jax.vmap(reset)(keys[copies])
+            starts = jax.tree.map(lambda all, some: all.at[copies].set(some), starts, new)
+            return starts, left.at[copies].set(0)
+
+        blank = jax.tree.map(jnp.zeros_like, jax.eval_shape(jax.vmap(reset), keys))
+        trips = most_of_any_agent(-(-ended.sum(dtype=jnp.int32) // count))
+        return jax.lax.fori_loop(0, trips, reset_some, (blank, ended.astype(jnp.float32)))[0]
+
+    def _own_start(self, start: PyTree, key: Array, has_begun: Array, *first: PyTree) -> PyTree:
+        """Return the start that the task has made by itself, if it has."""
+        key = jax.random.fold_in(jax.random.clone(key), 1)
+        return trees.select(has_begun, _around(self.env, _FixedStart, first).reset(key), start)
+
+
+def start_bytes(env: Environment) -> int:
+    """Return the size of what `reset` gives."""
+    return trees.count_bytes(jax.eval_shape(lambda: env.reset(jax.random.key(0))))
+
+
+def is_costly(reset: Callable[[Array], PyTree]) -> bool:
+    """On an accelerator none is, as resetting every copy takes little longer than a few."""
+    program = jax.make_jaxpr(reset)(jax.eval_shape(jax.random.key, 0))
+    return platform() == "cpu" and count_work(program)[0] > _COSTLY_OPERATIONS
 
 
 class Pooled(NamedTuple):

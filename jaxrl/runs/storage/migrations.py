@@ -15,6 +15,7 @@ from jaxrl.networks import images
 from jaxrl.runs.identity import Record, describe_env
 from jaxrl.training.loop import Loop, noise_bytes, stacked_frames
 from jaxrl.training.schedule import Limits, Schedule
+from jaxrl.training.vector_env import MAX_START_BYTES, is_costly, start_bytes
 
 # Format 1 stored no schedule. These are the constants that it was planned with.
 _FORMAT_1_LIMITS = Limits(points=100, block_steps=128, block_bytes=1 << 17)
@@ -102,6 +103,8 @@ def schedule_of(record: Record, group: int, loop: Loop) -> Schedule:
         size = noise_bytes(loop.algo, loop.env)
         if loop.env.name == "MaximizationBias":  # Its start was one int32, and is now two.
             size -= 4 * own.steps_per_iteration
+        if (start := start_bytes(loop.env)) <= MAX_START_BYTES and is_costly(loop.env.reset):
+            size += (start - 8) * own.steps_per_iteration  # Those too were drawn, not just keys.
         return Schedule.plan(
             own.total_steps, loop.algo.num_envs, loop.algo.num_steps, size, _FORMAT_1_LIMITS
         )
