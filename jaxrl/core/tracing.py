@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
 import jax
-from jax.custom_batching import custom_vmap
 from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn
 from jax.interpreters.partial_eval import dce_jaxpr
 from jax.tree_util import PyTreeDef
@@ -49,20 +48,6 @@ def in_this_context(function: Callable[..., T]) -> Callable[..., T]:
             return function(*args)
 
     return call
-
-
-@custom_vmap
-def most_of_any_agent(trips: jax.Array) -> jax.Array:
-    """Return a count, or under `vmap` the largest of all, as one number that they share.
-
-    A loop whose length differs between agents would copy all that it carries at every trip.
-    """
-    return trips
-
-
-@most_of_any_agent.def_vmap
-def _(size: int, batched: list[bool], trips: jax.Array) -> tuple[jax.Array, bool]:
-    return most_of_any_agent(trips.max(0) if batched[0] else trips), False
 
 
 def inputs_read(function: Callable[..., PyTree], *args: PyTree) -> PyTree:

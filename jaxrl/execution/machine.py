@@ -9,7 +9,7 @@ import psutil
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from jaxrl.core.types import Keywords, PyTree
-from jaxrl.ops.unrolling import platform
+from jaxrl.ops.loops import platform
 
 Devices = tuple[jax.Device, ...]
 

@@ -103,10 +103,11 @@ class Planner:
         self._large, self._simulated = large_arrays.count_bytes(shapes), self.loop.has_simulators
         # If a simulator fails, the state before is saved. For a large one a checkpoint must do.
         self._in_place = not self._simulated or bool(self._large and self.copies.small)
+        self._cpus = (len(self.loop.devices) or 1) if self.budget.accelerator is None else 0
         self._on_host = (
             (self._state - self._large) * self.copies.small
             + self._large * self.copies.large
-            + self._state * ((self.budget.accelerator is None) + (not self._in_place))
+            + self._state * (self._cpus + (not self._in_place))
             + (self._simulator_bytes() if self._simulated else 0)
         )
         self._most_at_once = math.inf  # Agents.
@@ -156,6 +157,7 @@ class Planner:
         )
 
     def best_width(self, concurrency: int) -> int:
+        concurrency = 1 if self.loop.devices else concurrency
         widest = max(int(_CPU_TILE_BYTES // self._state), 1) if machine.on_cpu() else None
         return tile_width(self.agents, self._program, concurrency, widest, self._simulated)
 
@@ -166,7 +168,7 @@ class Planner:
         """
         host_room = self.budget.host - self._results
         most_on_host = min(host_room // max(self._on_host, 1), self._most_at_once)
-        tiles = 1 if self._simulated else -(-self.agents // width)
+        tiles = 1 if self._simulated or self.loop.devices else -(-self.agents // width)
         devices = machine.devices()[: int(min(tiles, most_on_host))]
         resumed_width = resumed_width or self.agents * self._simulated
         most_on_host //= len(devices)
@@ -181,7 +183,7 @@ class Planner:
             cores_busy = machine.fills_cores(-(-self.agents // width))
             compiled = self._compile(row, devices, cores_busy)
             room = allowed - self._excess / len(devices)
-            scratch = max(compiled.scratch.values())
+            scratch = max(compiled.scratch.values()) * max(self._cpus, 1)
             tile = width * held + scratch
             if tile <= room:
                 break
@@ -196,6 +198,7 @@ class Planner:
                 )
             width = max(min(int(width * room / tile), width - 1), 1)
         workers = int(min(machine.count_workers(), room // tile, self._most_at_once))
+        workers = 1 if self.loop.devices else workers  # Devices wait for each other in one order.
         agents = min((room - workers * scratch) // held, most_on_host)
         if machine.on_cpu():
             agents = min(agents, _CPU_WAVE_BYTES // (len(devices) * self._state))

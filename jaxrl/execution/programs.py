@@ -19,6 +19,7 @@ from jaxrl.core.tracing import KEPT_PROGRAMS, in_this_context
 from jaxrl.core.types import PyTree
 from jaxrl.execution import machine
 from jaxrl.execution.tiles import over_tile
+from jaxrl.networks import sharding
 from jaxrl.simulators.calls import simulator_of
 from jaxrl.training import Trained, agent, points
 from jaxrl.training.agent import Evaluations, Scoring
@@ -150,9 +151,12 @@ def _compiled(
 
     def stage(function: Callable[..., PyTree], split: list[bool], **jit: PyTree) -> Wrapped:
         tiled = over_tile(functools.partial(function, scoring=scoring), split)
-        return machine.jit_over_devices(tiled, split, devices, cores_busy, **jit)
+        return machine.jit_over_devices(tiled, split, devices, cores_busy, **jit | together)
 
     loop, configs = structure.unflatten(shapes)
+    # Between calls, each of a data-parallel agent's devices holds its whole state.
+    copied = loop.devices and sharding.layout(loop.devices)
+    together = dict(in_shardings=copied, out_shardings=copied) if copied else {}
     firsts = jax.ShapeDtypeStruct((len(devices),), np.uint32)
     # Lowering holds Python's lock and compiling does not, so each stage compiles during the next.
     with ThreadPoolExecutor() as pool:
@@ -160,7 +164,7 @@ def _compiled(
         state, jobs = starting.out_info, {"start": pool.submit(in_this_context(starting.compile))}
         split, donated = [True, False, True, True, False], 0 if in_place else ()
         jitted = machine.jit_over_devices(
-            advancing, split, devices, cores_busy, donate_argnums=donated
+            advancing, split, devices, cores_busy, donate_argnums=donated, **together
         )
         lowered = jitted.lower(state, loop, configs, firsts, np.uint32(0))
         jobs["advance"] = pool.submit(in_this_context(lowered.compile))

@@ -11,7 +11,7 @@ from jax import Array
 from jaxrl.core.errors import JaxrlError, brief
 from jaxrl.core.spaces import Box, Composite, Discrete, ObservationSpace, batch_shape, map_parts
 from jaxrl.core.types import Observation, Params, PyTree
-from jaxrl.networks import heads, images
+from jaxrl.networks import heads, images, sharding
 from jaxrl.networks.convolution import brightness
 from jaxrl.networks.images import ImageLayout
 from jaxrl.networks.layer_norm import LayerNorm
@@ -90,7 +90,7 @@ class Network(nn.Module):
         """
         space, categories = self.observation_space, 0
         if isinstance(space, Discrete) and self.torso is None and action is None and not one_hot:
-            x, categories = obs.reshape(count), space.n
+            x, categories = sharding.split(obs.reshape(count)), space.n
         else:
             x = self._features(map_parts(lambda s, x: self._floats(s, x, count), space, obs), count)
         if action is not None:
@@ -143,7 +143,7 @@ class Network(nn.Module):
     @nn.nowrap
     def _floats(self, space: Box | Discrete, x: Array, count: int) -> Array:
         """Return a part of an observation with one batch axis. A discrete one becomes one-hot."""
-        x = x.reshape(count, *space.shape)
+        x = sharding.split(x.reshape(count, *space.shape))
         if isinstance(space, Discrete):
             return nn.one_hot(x, space.n, dtype=jnp.float32)
         is_pixels = x.dtype == jnp.uint8 and images.layout_of(space, self.image_layout) != "flat"

@@ -14,8 +14,8 @@ from jaxrl.core import trees
 from jaxrl.core.errors import JaxrlError
 from jaxrl.core.protocols import Transition
 from jaxrl.core.spaces import NO_TIME_LIMIT, Spec
-from jaxrl.core.tracing import most_of_any_agent
 from jaxrl.core.types import Observation, Scalar
+from jaxrl.ops import loops
 from jaxrl.ops.returns import discounted_returns
 
 Carry = TypeVar("Carry")
@@ -71,7 +71,7 @@ class EpisodeBuffer(NamedTuple):
             return _written(stored, rows, jnp.where(complete, returns, held)), returns[0]
 
         start = steps.returns, jnp.zeros_like(steps.returns[0])
-        steps = steps._replace(returns=jax.lax.fori_loop(0, ended.pieces, sum_back, start)[0])
+        steps = steps._replace(returns=ended.repeat(sum_back, start)[0])
         return type(self)(steps, cursor, waiting), ended._replace(steps=steps)
 
 
@@ -87,7 +87,10 @@ class Ended(NamedTuple):
     @property
     def pieces(self) -> Array:
         reach = jnp.where(self.youngest < self.oldest, self.oldest, 0).max()
-        return most_of_any_agent(-(-reach // self.length))
+        return -(-reach // self.length)
+
+    def repeat(self, body: Callable[[Array, Carry], Carry], carry: Carry) -> Carry:
+        return loops.repeat(self.pieces, -(-len(self.steps.ended) // self.length), body, carry)
 
     def rows(self, piece: Array) -> tuple[Array, Array]:
         """Return a piece's rows in the order of time, and which steps are of these episodes."""
@@ -102,11 +105,11 @@ class Ended(NamedTuple):
         """
 
         def step(done: Array, carry: Carry) -> Carry:
-            rows, complete = self.rows(pieces - 1 - done)
+            rows, complete = self.rows(pieces - 1 - done)  # A negative piece has nothing complete.
             return learn(carry, trees.take(self.steps, rows), complete)
 
         pieces = self.pieces
-        return jax.lax.fori_loop(0, pieces, step, carry)
+        return self.repeat(step, carry)
 
     def total(self, term: Callable[[Visit, Array], Carry]) -> Carry:
         """Return the sum of `term(steps, complete)` over the pieces that have a complete step."""

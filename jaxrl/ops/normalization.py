@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from flax import struct
 from jax import Array
 
-from jaxrl.ops import unrolling
+from jaxrl.ops import loops
 
 _FLOORS = 1e-36, 1e-8  # The least and the most that is added to a variance.
 
@@ -76,5 +76,5 @@ class RewardStats(struct.PyTreeNode):
             running = (gamma * running + t[0]).astype(running.dtype)
             return jnp.where(t[1], 0, running), running
 
-        running, returns = unrolling.scan(step, self.running_returns, (rewards, ended))
+        running, returns = loops.scan(step, self.running_returns, (rewards, ended))
         return self.replace(running_returns=running, moments=self.moments.update(returns))

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxrl.core.types import Scalar
-from jaxrl.ops import unrolling
+from jaxrl.ops import loops
 
 
 def td_targets(rewards: Array, next_values: Array, terminated: Array, *, gamma: Scalar) -> Array:
@@ -100,4 +100,4 @@ def _sum_backwards(terms: Array, ended: Array, decay: Scalar) -> Array:
         total = term + decay * jnp.where(episode_ended, 0.0, later)
         return total, total
 
-    return unrolling.scan(step_back, jnp.zeros_like(terms[0]), (terms, ended), reverse=True)[1]
+    return loops.scan(step_back, jnp.zeros_like(terms[0]), (terms, ended), reverse=True)[1]

@@ -14,7 +14,7 @@ from jaxrl.core.errors import JaxrlError
 from jaxrl.core.protocols import Algorithm
 from jaxrl.core.tracing import usual_rules
 from jaxrl.core.types import Keywords
-from jaxrl.execution import programs
+from jaxrl.execution import machine, programs
 from jaxrl.execution.executor import Workload
 from jaxrl.execution.memory import Copies
 from jaxrl.policies import Policy
@@ -179,6 +179,8 @@ class Job:
         is_direct = hosts == 1 and not self.keeps_state and not self.provenance["extended_from"]
         copies = Copies(small, min(small, 1) if is_direct else small)
         parts = [(group.loop, group.configs) for group in self.to_train]
+        if self.options.data_parallel:
+            parts = [(loop.data_parallel(machine.devices()), own) for loop, own in parts]
         return Workload(parts, self.scoring, self.options.memory_cap, copies)
 
     @property

@@ -52,6 +52,7 @@ class RunOptions(Settings):
         None, "Time between checkpoints. By default 60 or more.", 0, math.inf
     )
     max_memory: int | str | None = setting(None, "A cap such as 4GB. By default, all that is free.")
+    data_parallel: bool = setting(False, "Split each agent's batches among all local devices.")
     tensorboard: bool = setting(False, "Write TensorBoard events in the folder while training.")
     callback: Code = setting(None, "A function to call at each metric point, or its MODULE:NAME.")
     keep_state: bool | None = setting(

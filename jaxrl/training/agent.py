@@ -127,6 +127,7 @@ def train(
     eval_episodes: int = 32,
     eval_greedy: bool | None = None,
     stop_at: float | None = None,
+    data_parallel: bool = False,
 ) -> Trained:
     """Return one agent, trained for `total_steps` steps over all its environments.
 
@@ -142,9 +143,12 @@ def train(
         eval_greedy: Whether they act greedily. By default as in `evaluate`.
         stop_at: Return the first policy whose evaluation reaches this. The whole budget is still
             computed: only `run` saves the time.
+        data_parallel: Split the environments and the minibatches among all local devices.
     """
     values.key(key)
     loop = Loop.create(algo, env, total_steps, initial_policy, eval_env)
+    if values.flag("data_parallel", data_parallel):
+        loop = loop.data_parallel(jax.local_devices())
     if initial_policy is not None:
         initial_policy.check_single()
     if eval_every is None and eval_env is not None:

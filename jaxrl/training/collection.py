@@ -12,7 +12,7 @@ from jaxrl.core import trees
 from jaxrl.core.environment import NEXT_EPISODE, Environment, Outcome
 from jaxrl.core.protocols import Mean, Metrics, Transition
 from jaxrl.core.types import EnvState, Noise, Observation, PyTree
-from jaxrl.ops import unrolling
+from jaxrl.ops import loops
 from jaxrl.training.vector_env import vectorize
 
 
@@ -63,7 +63,7 @@ def collect(
         episodes = episodes._replace(env_state=env_state, obs=obs)
         return episodes, (transition, info_numbers(outcome), after.returns, after.lengths)
 
-    episodes, (batch, info, returns, lengths) = unrolling.scan(step, episodes, noise)
+    episodes, (batch, info, returns, lengths) = loops.scan(step, episodes, noise)
     count = batch.ended.sum()
     ended = {
         "episode_return": Mean(returns.sum(where=batch.ended), count),

@@ -1,5 +1,6 @@
 """The training loop that every method shares: collect a rollout, update, repeat."""
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple, Self
 
 import jax
@@ -13,11 +14,13 @@ from jax.typing import ArrayLike
 from jaxrl import ops
 from jaxrl.core import trees, values
 from jaxrl.core.environment import Environment, layers
+from jaxrl.core.errors import JaxrlError
 from jaxrl.core.protocols import Algorithm, Clock, Mean
 from jaxrl.core.settings import Settings
 from jaxrl.core.spaces import Spec
 from jaxrl.core.types import AgentState, Noise, Observation, PyTree, Scalar
-from jaxrl.ops import unrolling
+from jaxrl.networks import sharding
+from jaxrl.ops import loops
 from jaxrl.policies import Policy
 from jaxrl.simulators.calls import simulator_of
 from jaxrl.training import checks, collection
@@ -55,6 +58,7 @@ class Loop(struct.PyTreeNode):
     eval_env: Environment | None = None
     trace_id: str = struct.field(pytree_node=False, default="")  # A new one makes jit trace afresh.
     unprepared: Any = struct.field(pytree_node=False, default=None)  # See `points.loop_at`.
+    devices: tuple[jax.Device, ...] = struct.field(pytree_node=False, default=())  # If several.
 
     @classmethod
     def create(
@@ -81,6 +85,17 @@ class Loop(struct.PyTreeNode):
     @property
     def has_simulators(self) -> bool:
         return bool(simulator_of(self.env) or simulator_of(self.eval_env))
+
+    def data_parallel(self, devices: Sequence[jax.Device]) -> Self:
+        """Return the loop with its environments and its networks' batches split among devices."""
+        if self.has_simulators:
+            raise JaxrlError("data_parallel is for tasks in JAX. A simulator steps on the host.")
+        if self.algo.num_envs % len(devices):
+            raise JaxrlError(
+                f"data_parallel shares num_envs={self.algo.num_envs} among {len(devices)} "
+                "devices, so it must be a multiple of that."
+            )
+        return self.replace(devices=tuple(devices) if len(devices) > 1 else ())
 
     def start(self, key: Array) -> LoopState:
         typed_key = key if trees.is_key(key) else jax.random.wrap_key_data(key)
@@ -144,7 +159,7 @@ class Loop(struct.PyTreeNode):
 
         carry = loop_state.agent, jax.tree.map(lambda _: jnp.float32(0), loop_state.totals)
         start = np.int32(0)
-        unroll = unrolling.trips_to_unroll(iterate, start, carry) if type(count) is int else None
+        unroll = loops.trips_to_unroll(iterate, start, carry) if type(count) is int else None
         agent, sums = jax.lax.fori_loop(start, count, iterate, carry, unroll=unroll)
         ends, rounding = self.schedule.point_ends.astype(np.uint32), loop_state.rounding
         point = (block >= ends).sum()
@@ -233,10 +248,13 @@ def _iterate(
     def act(memory: PyTree, obs: Observation, noise: Noise) -> tuple[Array, PyTree, PyTree]:
         return loop.algo.act(agent.state, memory, obs, noise, clock)
 
-    episodes, batch, info, ended = collection.collect(act, loop.env, agent.episodes, noise[0])
-    simulator = simulator_of(loop.env)
-    seen = simulator.for_learning(batch, info, episodes.memory) if simulator else batch
-    state, learned = loop.algo.update(agent.state, seen, noise[1], clock)
+    with sharding.among(loop.devices):
+        episodes = sharding.split(agent.episodes)
+        episodes, batch, info, ended = collection.collect(act, loop.env, episodes, noise[0])
+        batch = sharding.whole(batch)  # Minibatches and replay draw from all of it.
+        simulator = simulator_of(loop.env)
+        seen = simulator.for_learning(batch, info, episodes.memory) if simulator else batch
+        state, learned = loop.algo.update(agent.state, seen, noise[1], clock)
     means = {n: m if isinstance(m, Mean) else Mean(m, 1) for n, m in {**ended, **learned}.items()}
     sums = jax.tree.map(lambda x: jnp.asarray(x, jnp.float32), means)
     finite = jnp.isfinite(sum(mean.total for mean in sums.values()) + episodes.returns.sum())

@@ -20,9 +20,9 @@ from jaxrl.core.environment import (
 )
 from jaxrl.core.masks import standard_mask
 from jaxrl.core.spaces import Masked, cast_parts, split_mask
-from jaxrl.core.tracing import count_work, most_of_any_agent
+from jaxrl.core.tracing import count_work
 from jaxrl.core.types import EnvState, Noise, Observation, PyTree
-from jaxrl.ops.unrolling import platform
+from jaxrl.ops import loops
 from jaxrl.simulators.calls import Handle, handles_in, map_handles, simulator_of
 
 # A start that is larger than this is computed at the step that may need it, not in advance.
@@ -141,8 +141,8 @@ class Vmapped(NamedTuple):
             return starts, left.at[copies].set(0)
 
         blank = jax.tree.map(jnp.zeros_like, jax.eval_shape(jax.vmap(reset), keys))
-        trips = most_of_any_agent(-(-ended.sum(dtype=jnp.int32) // count))
-        return jax.lax.fori_loop(0, trips, reset_some, (blank, ended.astype(jnp.float32)))[0]
+        trips, most = -(-ended.sum() // count), -(-len(keys) // count)
+        return loops.repeat(trips, most, reset_some, (blank, ended.astype(jnp.float32)))[0]
 
     def _own_start(self, start: PyTree, key: Array, has_begun: Array, *first: PyTree) -> PyTree:
         """Return the start that the task has made by itself, if it has."""
@@ -158,7 +158,7 @@ def start_bytes(env: Environment) -> int:
 def is_costly(reset: Callable[[Array], PyTree]) -> bool:
     """On an accelerator none is, as resetting every copy takes little longer than a few."""
     program = jax.make_jaxpr(reset)(jax.eval_shape(jax.random.key, 0))
-    return platform() == "cpu" and count_work(program)[0] > _COSTLY_OPERATIONS
+    return loops.platform() == "cpu" and count_work(program)[0] > _COSTLY_OPERATIONS
 
 
 class Pooled(NamedTuple):

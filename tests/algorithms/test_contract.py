@@ -104,3 +104,17 @@ def test_it_learns_on_a_simulator_and_bootstraps_its_time_limit(name):
     loop = Loop.create(algo, env, 640)
     first = jax.eval_shape(loop.start, KEY)
     assert jax.eval_shape(loop.restart, first, np.uint32(1)) == first
+
+
+def test_it_lowers_for_a_gpu_and_a_tpu(name, monkeypatch):
+    monkeypatch.setattr("jaxrl.ops.loops.platform", lambda: "gpu")
+    monkeypatch.setattr("jaxrl.ops.loops._MOST_TRIPS", 2)
+    loop = Loop.create(small(name, **VARIANTS.get(name, {})), lake(name), 640)
+    loop = loop.replace(trace_id="unrolled")
+
+    def agent(key):
+        return loop.advance(loop.start(key), np.uint32(0), np.uint32(2)).totals
+
+    exporter = jax.export.export(jax.jit(jax.vmap(agent)), platforms=["cuda", "tpu"])
+    # This raises for an operation that either lacks, and for any call back to the host.
+    assert exporter(jax.random.split(KEY, 2)).platforms == ("cuda", "tpu")

@@ -8,6 +8,7 @@ from jaxrl.algorithms.shared.minibatches import policy_inputs
 from jaxrl.core import trees
 from jaxrl.core.protocols import Transition
 from jaxrl.core.types import Observation
+from jaxrl.ops import loops
 from jaxrl.policies import ActorPolicy
 
 _PARTS = 16  # What is left to score is taken in batches of one such part of the rollout.
@@ -28,14 +29,16 @@ def rollout_values(policy: ActorPolicy, rollout: Transition) -> tuple[Array, Arr
     is_left = jnp.pad(differs, [(0, 1), (0, 0)], constant_values=True) & ~rollout.terminated
     next_obs = trees.flatten_batch(next_obs)
 
-    def score_some(carry: tuple[Array, Array]) -> tuple[Array, Array]:
+    def score_some(_: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
         next_values, left = carry
-        steps = jax.lax.top_k(left, values.size // _PARTS)[1]
+        is_due, steps = jax.lax.top_k(left, count)
         scores = policy.scaled_value(trees.take(next_obs, steps))
+        scores = jnp.where(is_due > 0, scores, next_values[steps])
         return next_values.at[steps].set(scores), left.at[steps].set(0)
 
+    count = values.size // _PARTS
     start = jnp.roll(values, -1, 0).ravel(), is_left.ravel().astype(jnp.float32)
-    next_values, _ = jax.lax.while_loop(lambda carry: carry[1].any(), score_some, start)
+    next_values, _ = loops.repeat(-(-is_left.sum() // count), 2 * _PARTS, score_some, start)
     return values, next_values.reshape(values.shape)
 
 

@@ -1,18 +1,19 @@
-"""What a GPU would be given, run here."""
+"""Loops as a GPU would be given them, run here, and loops of any length."""
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 import pytest
 
 import jaxrl
 from jaxrl.execution.tiles import equations
-from jaxrl.ops import unrolling
+from jaxrl.ops import loops
 from tests.helpers import same_result, small, stop_after
 
 
 def as_on(platform, monkeypatch):
-    monkeypatch.setattr(unrolling, "platform", lambda: platform)
+    monkeypatch.setattr(loops, "platform", lambda: platform)
     jax.clear_caches()
 
 
@@ -27,7 +28,7 @@ def test_a_loop_is_unrolled_as_far_as_its_body_is_small(platform, operations, tr
         return total, None
 
     as_on(platform, monkeypatch)
-    program = jax.make_jaxpr(lambda xs: unrolling.scan(step, 0.0, xs))(jnp.ones(100))
+    program = jax.make_jaxpr(lambda xs: loops.scan(step, 0.0, xs))(jnp.ones(100))
     assert [e.params["unroll"] for e in equations(program) if "unroll" in e.params] == [trips]
 
 
@@ -51,3 +52,25 @@ def test_an_unrolled_rollout_gives_the_same_update(monkeypatch):
 
     for unrolled, rolled in zip(weights("gpu"), weights("cpu"), strict=True):
         np.testing.assert_allclose(unrolled, rolled, atol=1e-5)
+
+
+def test_a_loop_of_any_length_is_differentiated_and_shared_under_vmap():
+    def power(x, n):
+        return loops.repeat(n, 5, lambda i, y: jnp.where(i < n, y * x, y), jnp.float32(1))
+
+    both = jax.jit(jax.vmap(jax.value_and_grad(power), (None, 0)))(2.0, jnp.array([0, 3, 5]))
+    assert np.array(both).tolist() == [[1, 8, 32], [0, 12, 80]]
+    counted = jax.vmap(lambda n: loops.repeat(n, 5, lambda _, total: total + 1, jnp.int32(0)))
+    assert counted(jnp.array([1, 4])).tolist() == [4, 4]
+
+
+@pytest.mark.parametrize("cls", [jaxrl.PPO, jaxrl.REINFORCE])
+def test_training_has_a_gradient_in_its_learning_rate(cls):
+    def bias(rate):
+        algo = cls(learning_rate=rate, optimizer=optax.sgd, num_steps=32, hidden_sizes=())
+        env = jaxrl.make("CartPole-v1", max_steps_in_episode=7)
+        trained = jaxrl.train(algo, env, jax.random.key(0), 32 * algo.num_envs)
+        return trained.policy.params["critic"]["output"]["bias"][0]
+
+    value, slope = map(float, jax.jit(jax.value_and_grad(bias))(1e-4))  # From 0, in proportion.
+    assert value != 0 and slope == pytest.approx(value / 1e-4, rel=0.02)
