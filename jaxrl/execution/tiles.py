@@ -20,6 +20,7 @@ from jaxrl.core.tracing import count_work, equations, in_this_context
 from jaxrl.core.trees import count_bytes
 from jaxrl.core.types import PyTree
 from jaxrl.execution import machine
+from jaxrl.training.grouping import has_groups
 
 T = TypeVar("T")
 Item = TypeVar("Item")
@@ -45,7 +46,8 @@ def tile_width(
         width = round(max(math.sqrt(_LAUNCH_OVER_CACHE_COST / size), _CACHED_BYTES / size))
         products = (e for e in equations(program) if e.primitive.name == "dot_general")
         largest = max((count_bytes(v.aval) for e in products for v in e.invars), default=1)
-        width = min(width, _PRODUCT_BYTES // max(largest, 1))
+        # Where the large products see only a group of agents, the rest gains from more of them.
+        width = 2 * width if has_groups(program) else min(width, _PRODUCT_BYTES // max(largest, 1))
     width = max(min(width, widest or agents), 1)
     # Of the widths near that, take the widest that wastes little on padding and idle concurrency.
     widths = range(min(width, _divide_up(agents, concurrency)), 0, -1)

@@ -24,6 +24,7 @@ from jaxrl.ops import loops
 from jaxrl.policies import Policy
 from jaxrl.simulators.calls import simulator_of
 from jaxrl.training import checks, collection
+from jaxrl.training.grouping import in_groups
 from jaxrl.training.schedule import Schedule
 from jaxrl.training.vector_env import vectorize
 
@@ -254,7 +255,7 @@ def _iterate(
         batch = sharding.whole(batch)  # Minibatches and replay draw from all of it.
         simulator = simulator_of(loop.env)
         seen = simulator.for_learning(batch, info, episodes.memory) if simulator else batch
-        state, learned = loop.algo.update(agent.state, seen, noise[1], clock)
+        state, learned = in_groups(loop.algo.update, agent.state, seen, noise[1], clock)
     means = {n: m if isinstance(m, Mean) else Mean(m, 1) for n, m in {**ended, **learned}.items()}
     sums = jax.tree.map(lambda x: jnp.asarray(x, jnp.float32), means)
     finite = jnp.isfinite(sum(mean.total for mean in sums.values()) + episodes.returns.sum())
