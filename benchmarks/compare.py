@@ -92,7 +92,8 @@ def _ask(process: "subprocess.Popen[str]", side: str, seed: int) -> dict[str, fl
 
 def report(work: Workload, answers: dict[str, Answers]) -> None:
     solves = work.name == "solve"
-    rate, unit = ("solved_per_second", " solved") if solves else ("steps_per_second", "")
+    counted = {"solve": "solved", "score": "agents"}.get(work.name)
+    rate, unit = f"{counted or 'steps'}_per_second", f" {counted}" if counted else ""
     ours = statistics.median(answer[rate] for answer in answers[work.sides[0]])
     for side, runs in answers.items():
         rates, first = [run[rate] for run in runs], side == work.sides[0]

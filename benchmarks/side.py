@@ -61,6 +61,7 @@ def main() -> None:
         answer = {
             "compile_seconds": timing.compile_seconds,
             "steps_per_second": len(returns) * timing.steps_per_agent / timing.train_seconds,
+            "agents_per_second": len(returns) / timing.train_seconds,
             "solved_per_second": float((returns >= SOLVED_RETURN).sum() / timing.train_seconds),
             "solved": float((returns >= SOLVED_RETURN).mean()),
             "return": float(returns.mean()),

@@ -173,6 +173,7 @@ RLTOOLS = [
     Workload("ppo", "ppo", "Pendulum-v1", 74 * 4096, _ITS_PPO, 1, _RLTOOLS),
     Workload("sac", "sac", "Pendulum-v1", 10_000, _ITS_SAC, 16, _RLTOOLS),
     Workload("sac", "sac", "Pendulum-v1", 10_000, _ITS_SAC, 1, _RLTOOLS),
+    Workload("score", "ppo", "Pendulum-v1", 74 * 4096, _ITS_PPO, 32, _RLTOOLS),  # By our preset.
 ]
 SETS = dict(reference=REFERENCE, wide=WIDE, simulators=SIMULATORS, atari=ATARI, rltools=RLTOOLS)
 EVAL_EPISODES = 32

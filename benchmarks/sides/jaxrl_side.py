@@ -23,7 +23,7 @@ def prepare(side: str, work: Workload) -> Callable[[int], Timing]:
     env = jaxrl.make(work.env)
     algo: Any
     algo, steps = ALGORITHMS[work.algorithm](**work.settings), work.total_steps
-    if work.name == "solve":
+    if work.name in ("solve", "score"):
         algo, steps, _ = jaxrl.preset(work.algorithm, work.env)
 
     def through_run(seed: int) -> Timing:

@@ -25,6 +25,11 @@ def count_bytes(tree: PyTree) -> int:
     return trees.count_bytes(list(filter(is_large, jax.tree.leaves(tree))))
 
 
+def joined(*parts: np.ndarray) -> PyTree:
+    """Return arrays joined along their first axis or, if that would be large, as they are."""
+    return parts if is_large(parts) else np.concatenate(parts)
+
+
 def place(array: np.ndarray, sharding: jax.sharding.Sharding | None) -> Array:
     """Return a copy on the devices. A mapped file's pages are let go as they are copied."""
     mapping = getattr(array, "_mmap", None)

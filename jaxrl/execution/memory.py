@@ -17,6 +17,7 @@ from jaxrl.core.trees import count_bytes
 from jaxrl.execution import large_arrays, machine, programs
 from jaxrl.execution.programs import AgentConfig, Programs
 from jaxrl.execution.tiles import tile_width
+from jaxrl.networks import sharding
 from jaxrl.simulators.calls import simulator_of
 from jaxrl.simulators.pool import pool
 from jaxrl.training import points
@@ -203,7 +204,8 @@ class Planner:
         if machine.on_cpu():
             agents = min(agents, _CPU_WAVE_BYTES // (len(devices) * self._state))
         depth = max(int(agents) // (width * workers), 1)
-        loop = jax.device_put(self.loop, machine.sharding(devices, False))
+        shared = self.loop.devices and sharding.layout(self.loop.devices)
+        loop = jax.device_put(self.loop, shared or machine.sharding(devices, False) or devices[0])
         return Plan(compiled, loop, width, devices, workers, depth, self._state, self.scoring)
 
     def _compile(self, row: AgentConfig, devices: machine.Devices, cores_busy: bool) -> Programs:

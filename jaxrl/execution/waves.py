@@ -33,6 +33,7 @@ class Wave:
     ) -> None:
         """Start the agents, or resume from `restored`, which is as `pack` gives it."""
         self.plan, self.loop, self.stop, self.agents = plan, plan.loop, stop, len(configs.index)
+        self._at_stake: set[int] = set()  # The rows whose only state is in a call under way.
         rows = rows_of(self.agents, plan.width * len(plan.devices))
         self.configs = [machine.shard(trees.take(configs, row), plan.devices) for row in rows]
         self.done = np.zeros((len(rows), len(plan.devices)), np.uint32)  # Blocks, for each tile.
@@ -40,6 +41,8 @@ class Wave:
         self._must_restart = np.full(len(rows), bool(restored and plan.programs.restart))
         self._eval_ends = plan.scoring.ends(self.loop.schedule)
         self._seconds = np.zeros((len(rows), 2))  # That each row has trained, and been evaluated.
+        if restored and plan.programs.evaluate and self.loop.has_simulators:
+            self._each(self._evaluate_if_cut_short, range(len(rows)))
         for row in range(len(rows)):
             self._skip_stopped(row)
 
@@ -63,7 +66,7 @@ class Wave:
     def _each(self, function: Callable[[PyTree], PyTree], rows: Sequence[PyTree]) -> list[PyTree]:
         program = functools.partial(in_threads, function, rows, self.plan.workers)
         threads = min(self.plan.workers, len(rows))
-        watcher = Watcher(lambda: self.stop.signal, threads, self.plan.programs.in_place)
+        watcher = Watcher(lambda: self.stop.signal, threads, lambda: self._at_stake)
         return watched(program, self.loop.env, self.loop.eval_env, watcher=watcher)
 
     def _advance(self, row: int, target: int) -> None:
@@ -77,18 +80,31 @@ class Wave:
                 (self.loop, self.configs[row]),
                 machine.shard(done.copy(), self.plan.devices),
             )
+            if programs.in_place:
+                self._at_stake.add(row)
             if self._must_restart[row] and programs.restart:
                 restarted = programs.restart(self.states[row], *inputs, done[0])
                 self.states[row], self._must_restart[row] = jax.block_until_ready(restarted), False
             state = jax.block_until_ready(programs.advance(self.states[row], *inputs, first, stop))
-            trained = time.perf_counter()
-            if is_due and programs.evaluate:
-                evals = programs.evaluate(state, *inputs, np.int32(index))
-                state = state._replace(evals=jax.block_until_ready(evals))
-                self._seconds[row, 1] += time.perf_counter() - trained
-            self._seconds[row, 0] += trained - began
             self.states[row], done[:] = state, np.maximum(done, stop)
+            self._at_stake.discard(row)
+            trained = time.perf_counter()
+            if is_due:
+                self._evaluate(row, index)
+            self._seconds[row] += trained - began, is_due * (time.perf_counter() - trained)
             self._skip_stopped(row)
+
+    def _evaluate(self, row: int, index: np.integer) -> None:
+        assert self.plan.programs.evaluate
+        state, inputs = self.states[row], (self.loop, self.configs[row], np.int32(index))
+        evals = jax.block_until_ready(self.plan.programs.evaluate(state, *inputs))
+        self.states[row] = state._replace(evals=evals)
+
+    def _evaluate_if_cut_short(self, row: int) -> None:
+        """A run whose simulator failed in an evaluation was saved without that one's returns."""
+        for index in np.flatnonzero(self._eval_ends == self.done[row].min()):
+            if np.isnan(self.states[row].evals.returns[:, index]).all():
+                self._evaluate(row, index)
 
     def _skip_stopped(self, row: int) -> None:
         """Count a tile as done once all its agents have reached `stop_at`."""

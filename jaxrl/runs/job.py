@@ -176,7 +176,9 @@ class Job:
         # A checkpoint gathers every host's wave, Orbax buffers it, and then it is read back. Large
         # arrays go straight to their files, which final states and other hosts' arrays do not.
         small = 3 * hosts if self.options.out else 0
-        is_direct = hosts == 1 and not self.keeps_state and not self.provenance["extended_from"]
+        before = [self.config, *self.provenance["extended_from"]][-1]
+        gains_steps = before["total_steps"] != self.config["total_steps"]
+        is_direct = hosts == 1 and not self.keeps_state and not gains_steps
         copies = Copies(small, min(small, 1) if is_direct else small)
         parts = [(group.loop, group.configs) for group in self.to_train]
         if self.options.data_parallel:

@@ -7,6 +7,7 @@ import flax.linen
 import numpy as np
 
 from jaxrl.core import trees
+from jaxrl.execution import large_arrays
 from jaxrl.execution.waves import Arrays
 from jaxrl.policies import storage
 from jaxrl.runs.merging import GroupResult
@@ -59,7 +60,7 @@ class RunState:
         if self.groups:
             arrays["groups"] = np.frombuffer(storage.to_bytes(self.groups), np.uint8)
         if wave and self.tiles:  # The waiting tiles may lack arrays that a later version added.
-            wave = trees.concatenate([{name: wave[name] for name in self.tiles}, self.tiles])
+            wave = {name: large_arrays.joined(wave[name], x) for name, x in self.tiles.items()}
         finished = trees.concatenate(self.finished) if self.finished else {}
         return arrays | (wave or self.tiles) | finished
 

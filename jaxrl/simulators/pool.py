@@ -24,7 +24,7 @@ _HERE = -1  # The place of simulators that run in this process.
 class Watcher(NamedTuple):
     is_signalled: Callable[[], Any] = bool  # Whether Ctrl-C has asked the caller to stop.
     threads: int = 1  # That call simulators at once.
-    is_patient: bool = False  # Each call then has the whole grace, so only one that hangs is ended.
+    is_patient: Callable[[], Any] = bool  # While it is, only a call that hangs is ended.
 
 
 class Pool:
@@ -76,7 +76,7 @@ class Pool:
             raise
 
     def _ask(self, blueprint: Blueprint, method: str, request: np.ndarray, routes: "Routes") -> Any:
-        if any(own.is_patient for own in self._watchers):
+        if any(own.is_patient() for own in self._watchers):
             self._signalled_at = 0.0
         if self._must_stop():
             raise SimulatorError(f"{blueprint.name} was stopped in the middle of an iteration.")

@@ -25,6 +25,7 @@ def check_first_updates():
         assert len(four.policy.reward_scale.devices()) == 4
         for ours, theirs in zip(*map(jax.tree.leaves, (four.policy, one.policy)), strict=True):
             np.testing.assert_allclose(ours, theirs, atol=1e-4)
+    assert not jaxrl.run(algo, env, 64, initial_policy=four.policy).diverged.any()
 
 
 def check_that_the_work_is_shared():

@@ -2,13 +2,14 @@
 
 import tracemalloc
 
+import jax.numpy as jnp
 import numpy as np
 import pytest
 
 import jaxrl
 from jaxrl.execution import large_arrays, waves
 from jaxrl.runs.storage.checkpoints import Checkpoints
-from tests.helpers import same_result, small, steps_resumed, stop_after, with_room
+from tests.helpers import assert_same_bits, same_result, small, steps_resumed, stop_after, with_room
 from tests.simulators.toys import Counter
 
 
@@ -30,6 +31,13 @@ def test_saving_and_restoring_copy_no_large_array(tmp_path, monkeypatch):
     tracemalloc.stop()
     assert peak < ring.nbytes / 4 and restored.keys() == {"states.ring", "width"}
     assert (large_arrays.place(restored["states.ring"], None) == ring).all()
+
+
+def test_parts_are_saved_as_one_array_of_any_dtype(tmp_path, all_are_large):
+    whole = np.arange(3000).astype(jnp.bfloat16).reshape(3, 1000)
+    parts = large_arrays.joined(whole[:1], whole[1:])
+    assert isinstance(parts, tuple) and Checkpoints(tmp_path).save({"x": parts}) is None
+    assert_same_bits(Checkpoints(tmp_path).restore(), {"x": whole})
 
 
 @pytest.mark.parametrize("damage", [None, "flipped", "deleted"])
@@ -65,6 +73,18 @@ def test_a_simulators_failure_goes_back_to_the_last_checkpoint(
     fault.unlink()
     resumed_at = steps_resumed(monkeypatch)
     assert jaxrl.run(*arguments, out=out).returns == 5 and resumed_at[0] > 0
+
+
+def test_a_failure_in_an_evaluation_loses_nothing(tmp_path, monkeypatch, all_are_large):
+    fault, out = tmp_path / "fault", tmp_path / "run"
+    arguments = small("dqn", buffer_size=1000), jaxrl.make(Counter), 2000
+    options = dict(out=out, eval_every=1000, eval_env=jaxrl.make(Counter, fault=str(fault)))
+    with pytest.raises(jaxrl.JaxrlError, match=r"(?s)valve.*The run is saved"):
+        jaxrl.run(*arguments, callback=lambda _: fault.write_text("raises") and None, **options)
+    fault.unlink()
+    resumed_at = steps_resumed(monkeypatch)
+    assert np.isfinite(jaxrl.run(*arguments, **options).eval_returns).all()
+    assert resumed_at[0] >= 1000
 
 
 def test_ctrl_c_waits_for_a_slow_block_to_end(tmp_path, monkeypatch, all_are_large):

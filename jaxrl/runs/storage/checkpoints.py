@@ -14,7 +14,7 @@ import warnings
 import zlib
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import jax
 import numpy as np
@@ -178,10 +178,17 @@ def _stage_large(arrays: Arrays, folder: Path) -> Arrays:
     for name in arrays.keys() - small.keys():
         folder.mkdir(exist_ok=True)
         with (file := folder / f"{name}.npy").open("wb") as opened:
-            np.save(opened, arrays[name], allow_pickle=False)
+            parts: Any = arrays[name] if isinstance(arrays[name], tuple) else [arrays[name]]
+            shape = sum(map(len, parts)), *parts[0].shape[1:]
+            header = dict(descr=parts[0].dtype.str, fortran_order=False, shape=shape)
+            np.lib.format.write_array_header_1_0(opened, header)
+            for part in parts:
+                part.tofile(opened)
             opened.flush()
             os.fsync(opened.fileno())
         small[f"{_LARGE}.{name}"] = np.asarray(_file_checksum(file), np.uint32)
+        if parts[0].dtype.kind == "V":  # Such as bfloat16, which the file cannot name.
+            small[f"dtype.{name}"] = np.zeros(1, parts[0].dtype)
     return small
 
 
@@ -192,7 +199,8 @@ def _with_large(small: Arrays, folder: Path) -> Arrays:
         file = folder / f"{entry.removeprefix(f'{_LARGE}.')}.npy"
         if not file.is_file() or _file_checksum(file) != arrays.pop(entry):
             raise Damaged(f"{file} is missing or damaged.")
-        arrays[file.stem] = np.load(file, mmap_mode="r", allow_pickle=False)
+        mapped = np.load(file, mmap_mode="r", allow_pickle=False)
+        arrays[file.stem] = mapped.view(arrays.pop(f"dtype.{file.stem}", mapped).dtype)
     return arrays
 
 
