@@ -12,10 +12,10 @@ from jax.stages import Wrapped
 
 from jaxrl.core import trees
 from jaxrl.core.errors import JaxrlError
-from jaxrl.core.tracing import KEPT_PROGRAMS
+from jaxrl.core.tracing import KEPT_PROGRAMS, equations
 from jaxrl.core.types import PyTree
 from jaxrl.execution import machine
-from jaxrl.execution.tiles import equations, in_threads, join_rows, over_tile, rows_of, tile_width
+from jaxrl.execution.tiles import in_threads, join_rows, over_tile, rows_of, tile_width
 from jaxrl.simulators.calls import interruptibly, simulator_p
 from jaxrl.simulators.pool import Watcher
 

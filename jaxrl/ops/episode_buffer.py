@@ -118,10 +118,8 @@ class Ended(NamedTuple):
             terms = term(steps, complete)
             return jax.tree.map(lambda x, y: x + jnp.where(complete.any(), y, 0), sums, terms)
 
-        term, (rows, complete) = (
-            jax.jit(term),
-            self.rows(jnp.int32(0)),
-        )  # So that it is traced once.
+        term = jax.jit(term)  # So that it is traced once.
+        rows, complete = self.rows(jnp.int32(0))
         shapes = jax.eval_shape(term, trees.take(self.steps, rows), complete)
         return self.fold(add, jax.tree.map(jnp.zeros_like, shapes))
 

@@ -49,10 +49,8 @@ def repeat(trips: Array, most: int, body: Callable[[Array, Carry], Carry], carry
     Under `vmap` every agent takes as many trips as any, and `body` must make its spare ones do
     nothing. A loop whose length differed between agents would copy its carry at every trip.
     """
-    program, (leaves, structure) = (
-        jax.make_jaxpr(body)(jnp.int32(0), carry),
-        jax.tree.flatten(carry),
-    )
+    program = jax.make_jaxpr(body)(jnp.int32(0), carry)
+    leaves, structure = jax.tree.flatten(carry)
 
     def step(constants: PyTree, i: Array, leaves: PyTree) -> PyTree:
         return jax.core.eval_jaxpr(program.jaxpr, constants, i, *leaves)

@@ -7,7 +7,7 @@ import optax
 import pytest
 
 import jaxrl
-from jaxrl.execution.tiles import equations
+from jaxrl.core.tracing import equations
 from jaxrl.ops import loops
 from tests.helpers import same_result, small, stop_after
 
