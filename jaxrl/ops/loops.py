@@ -71,6 +71,26 @@ def repeat(trips: Array, most: int, body: Callable[[Array, Carry], Carry], carry
     return jax.tree.unflatten(structure, loop(shared, program.consts, leaves))
 
 
+def map_where(
+    is_due: Array, function: Callable[[PyTree], Carry], inputs: PyTree, others: Carry, count: int
+) -> Carry:
+    """Return `function(inputs)` in the rows that are due, and `others` in the rest.
+
+    The function takes `count` rows at a time, so its cost follows the number that are due.
+    """
+
+    def fill_some(_: Array, carry: tuple[Carry, Array]) -> tuple[Carry, Array]:
+        results, left = carry
+        is_left, rows = jax.lax.top_k(left, count)
+        rows_due = jnp.where(is_left > 0, rows, len(left))  # A row past the end is dropped.
+        new = function(trees.take(inputs, rows))
+        results = jax.tree.map(lambda all, some: all.at[rows_due].set(some), results, new)
+        return results, left.at[rows].set(0)
+
+    trips, most = -(-is_due.sum() // count), -(-len(is_due) // count)
+    return repeat(trips, most, fill_some, (others, is_due.astype(jnp.float32)))[0]
+
+
 @custom_vmap
 def _most_of_any(trips: Array) -> Array:
     return trips

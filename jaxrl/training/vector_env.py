@@ -127,22 +127,11 @@ class Vmapped(NamedTuple):
 
     def _reset_where(self, ended: Array, keys: Array) -> tuple[EnvState, Observation]:
         """Return what `reset` would for each copy that has ended. The others' are arbitrary."""
-        count, reset = (
-            max(len(keys) // _PARTS, 1),
-            jax.jit(lambda key: self.env.reset(key)),
-        )  # It is traced once.
+        reset = jax.jit(lambda key: self.env.reset(key))  # It is traced once.
         if not is_costly(reset):
             return jax.vmap(reset)(keys)
-
-        def reset_some(_: Array, carry: tuple[PyTree, Array]) -> tuple[PyTree, Array]:
-            (starts, left), copies = carry, jax.lax.top_k(carry[1], count)[1]
-            new = jax.vmap(reset)(keys[copies])
-            starts = jax.tree.map(lambda all, some: all.at[copies].set(some), starts, new)
-            return starts, left.at[copies].set(0)
-
         blank = jax.tree.map(jnp.zeros_like, jax.eval_shape(jax.vmap(reset), keys))
-        trips, most = -(-ended.sum() // count), -(-len(keys) // count)
-        return loops.repeat(trips, most, reset_some, (blank, ended.astype(jnp.float32)))[0]
+        return loops.map_where(ended, jax.vmap(reset), keys, blank, max(len(keys) // _PARTS, 1))
 
     def _own_start(self, start: PyTree, key: Array, has_begun: Array, *first: PyTree) -> PyTree:
         """Return the start that the task has made by itself, if it has."""

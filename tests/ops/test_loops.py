@@ -64,6 +64,17 @@ def test_a_loop_of_any_length_is_differentiated_and_shared_under_vmap():
     assert counted(jnp.array([1, 4])).tolist() == [4, 4]
 
 
+@pytest.mark.parametrize("count", [1, 3, 7])
+def test_only_the_rows_that_are_due_are_mapped(count):
+    def negate_where(is_due):
+        return loops.map_where(is_due, jnp.negative, inputs, jnp.ones((7, 2)), count)
+
+    inputs = jnp.arange(14.0).reshape(7, 2)
+    every_choice = np.array(list(np.ndindex(7 * (2,))), bool)
+    expected = np.where(every_choice[..., None], -inputs, 1)
+    np.testing.assert_array_equal(jax.vmap(negate_where)(every_choice), expected)
+
+
 @pytest.mark.parametrize("cls", [jaxrl.PPO, jaxrl.REINFORCE])
 def test_training_has_a_gradient_in_its_learning_rate(cls):
     def bias(rate):

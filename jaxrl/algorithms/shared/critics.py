@@ -27,18 +27,9 @@ def rollout_values(policy: ActorPolicy, rollout: Transition) -> tuple[Array, Arr
     # A step's next observation is that of the step after, unless an episode or the rollout ended.
     differs = _differ(trees.take(next_obs, slice(-1)), trees.take(obs, slice(1, None)))
     is_left = jnp.pad(differs, [(0, 1), (0, 0)], constant_values=True) & ~rollout.terminated
-    next_obs = trees.flatten_batch(next_obs)
-
-    def score_some(_: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
-        next_values, left = carry
-        is_due, steps = jax.lax.top_k(left, count)
-        scores = policy.scaled_value(trees.take(next_obs, steps))
-        scores = jnp.where(is_due > 0, scores, next_values[steps])
-        return next_values.at[steps].set(scores), left.at[steps].set(0)
-
+    is_left, next_obs, later = trees.flatten_batch((is_left, next_obs, jnp.roll(values, -1, 0)))
     count = values.size // _PARTS
-    start = jnp.roll(values, -1, 0).ravel(), is_left.ravel().astype(jnp.float32)
-    next_values, _ = loops.repeat(-(-is_left.sum() // count), 2 * _PARTS, score_some, start)
+    next_values = loops.map_where(is_left, policy.scaled_value, next_obs, later, count)
     return values, next_values.reshape(values.shape)
 
 
