@@ -13,7 +13,7 @@ from jax import Array
 from jaxrl.networks.matmul import matmul
 
 # Patches that would take more than the first are made in chunks of the second, which stay in cache.
-_MOST_BYTES, _CHUNK_BYTES = 16e6, 7e6
+_MOST_BYTES, _CHUNK_BYTES = 3e6, 2e6
 
 
 def convolve(images: Array, kernel: Array, bias: Array, size: int, stride: int) -> Array:
