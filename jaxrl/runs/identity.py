@@ -155,13 +155,16 @@ def kept_defaults(
     upgraded = {name for name in now for each in then if each.get(name, now[name]) != now[name]}
     same_source = stored["defaults"]["source"] == getattr(algo, "default_source", None)
     there, here = _flat(stored), _flat(describe(algo, env, **counts))
-    return {
+    kept = {
         name: float(there[name]) if there[name] in ("inf", "-inf") else there[name]
         for name in left_to_defaults(algo, env, counts)
         if name in stored["defaults"]["names"] and there.get(name, here.get(name)) != here.get(name)
         if (upgraded if name.startswith("env.") else "jaxrl" in upgraded and same_source)
-        or name == "share_frames"  # No preset sets it, so it follows the format alone.
     }
+    # Sharing frames changes no result, so a run whose replay holds whole stacks goes on that way.
+    if there.get("share_frames") is False and here.get("share_frames"):
+        kept["share_frames"] = False
+    return kept
 
 
 def differences(stored: Record, asked: Record) -> list[str]:

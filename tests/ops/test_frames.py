@@ -124,6 +124,13 @@ def test_a_ring_grows_with_its_buffer_when_a_run_is_extended(tmp_path):
     assert_same_bits(extended(True), extended(False))
 
 
+def test_a_run_that_holds_whole_stacks_goes_on_that_way(tmp_path):
+    algo, env = small("dqn", buffer_size=200), jaxrl.make("Catch-bsuite", frame_stack=3)
+    jaxrl.run(algo.replace(share_frames=False), env, 320, out=tmp_path)
+    longer = jaxrl.run(algo.replace(share_frames=True), env, 640, out=tmp_path, extend=True)
+    assert longer.config["hyperparameters"]["share_frames"] is False
+
+
 def test_a_stack_that_gymnasium_makes_is_shared_to_the_same_bits():
     import gymnasium
 

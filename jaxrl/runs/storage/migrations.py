@@ -69,9 +69,7 @@ def completed_by_call(record: Record, algo: Algorithm, env: Environment) -> Reco
         record["format"] < 5 if is_stacked else record["format"] < 6 and stacked_frames(env)[0] > 1
     )
     if is_new and hasattr(algo, "share_frames"):
-        fields, defaults = record["hyperparameters"] | {"share_frames": False}, record["defaults"]
-        defaults = defaults | {"names": [*defaults["names"], "share_frames"]}
-        record = record | {"hyperparameters": fields, "defaults": defaults}
+        record = record | {"hyperparameters": record["hyperparameters"] | {"share_frames": False}}
     return record
 
 
