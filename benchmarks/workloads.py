@@ -175,6 +175,18 @@ RLTOOLS = [
     Workload("sac", "sac", "Pendulum-v1", 10_000, _ITS_SAC, 1, _RLTOOLS),
     Workload("score", "ppo", "Pendulum-v1", 74 * 4096, _ITS_PPO, 32, _RLTOOLS),  # By our preset.
 ]
+
+# The same work through each way in. Nothing was tuned on these tasks.
+_WAYS = "jaxrl", "jaxrl-command", "jaxrl-parallel", "jaxrl-vmap"
+_OPTIONS = dict(shared_torso=True, value_clip=0.2, max_kl=0.02)
+INTERFACES = [
+    PPO.but(1, *_WAYS, env="Acrobot-v1", steps=51_200, **_OPTIONS),
+    PPO.but(256, *_WAYS, env="Acrobot-v1", steps=1_536, **_OPTIONS),
+    PPO.but(1, *_WAYS, env="gymnasium/Acrobot-v1", steps=5_120),
+    DQN.but(16, *_WAYS, env="gymnasium/MountainCar-v0", steps=2_000),
+    PQN.but(1, *_WAYS, env="ale/Qbert", steps=1_024, hidden_sizes=(512,)),
+]
 SETS = dict(reference=REFERENCE, wide=WIDE, simulators=SIMULATORS, atari=ATARI, rltools=RLTOOLS)
+SETS |= dict(interfaces=INTERFACES)
 EVAL_EPISODES = 32
 SOLVED_RETURN = 475

@@ -25,15 +25,17 @@ def prepare(side: str, work: Workload) -> Callable[[int], Timing]:
     algo, steps = ALGORITHMS[work.algorithm](**work.settings), work.total_steps
     if work.name in ("solve", "score"):
         algo, steps, _ = jaxrl.preset(work.algorithm, work.env)
+    episodes = 1 if work.env.startswith("ale/") else EVAL_EPISODES  # A game is long.
 
     def through_run(seed: int) -> Timing:
-        episodes = 1 if work.env.startswith("ale/") else EVAL_EPISODES  # A game is long.
         options: Any = dict(num_seeds=work.agents, seed=seed, eval_episodes=episodes)
         return _timing(jaxrl.run(algo, env, steps, **options))
 
     def through_command(seed: int) -> Timing:
         with tempfile.TemporaryDirectory() as out, contextlib.redirect_stdout(io.StringIO()):
-            cli.main([*command(work), "--seed", str(seed), "--out", out])
+            cli.main(
+                [*command(work), f"--seed={seed}", f"--eval-episodes={episodes}", "--out", out]
+            )
             return _timing(jaxrl.load(out))
 
     if side in ("jaxrl", "jaxrl-command"):
@@ -53,7 +55,9 @@ def prepare(side: str, work: Workload) -> Callable[[int], Timing]:
         # On both sides a lone agent goes without vmap, as users run one.
         many = jax.jit(over_tile(learn, [True])).lower(keys(0)).compile()
     compile_seconds = time.perf_counter() - began
-    score = jaxrl.parallel(lambda policy, key: jaxrl.evaluate(policy, env, key).returns.mean())
+    score = jaxrl.parallel(
+        lambda policy, key: jaxrl.evaluate(policy, env, key, episodes=episodes).returns.mean()
+    )
 
     def directly(seed: int) -> Timing:
         trained, seconds = timed(many, keys(seed))
