@@ -61,6 +61,7 @@ nav:
       - tabular.md
       - deep.md
       - dqn.md
+      - distributional.md
       - policy-gradients.md
       - continuous.md
   - Research:

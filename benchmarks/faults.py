@@ -49,7 +49,7 @@ FAULTS = {
         RULES,
     ),
     "SAC's temperature moves the wrong way": (
-        "algorithms/continuous/sac.py",
+        "algorithms/shared/soft.py",
         "policy_loss + temperature_loss",
         "policy_loss - temperature_loss",
         "tests/algorithms/test_off_policy.py",
@@ -68,8 +68,8 @@ FAULTS = {
     ),
     "Targets move by 1 − τ": (
         "algorithms/shared/replay.py",
-        "params, target_params, rate",
-        "params, target_params, 1 - rate",
+        "(target_params), rate",
+        "(target_params), 1 - rate",
         RULES,
     ),
     "Importance weights are dropped": (

@@ -77,6 +77,8 @@ PPO = Workload("ppo", "ppo", "CartPole-v1", 10_240, _ROLLOUT | _EPOCHS, 1)
 DQN = Workload("dqn", "dqn", "CartPole-v1", 20_000, _DQN, 1)
 SAC = Workload("sac", "sac", "Pendulum-v1", 10_000, dict(_REPLAY, target_rate=0.01), 64)
 TD3 = SAC._replace(name="td3", algorithm="td3")
+_IQN = dict(_DQN, batch_size=32, num_quantiles=8, num_policy_quantiles=32)
+IQN = Workload("iqn", "iqn", "CartPole-v1", 2_500, _IQN, 64)
 PQN = Workload("pqn", "pqn", "CartPole-v1", 20_480, _PQN, 64)
 TABULAR = Workload("tabular", "q-learning", "Maze", 10_000, _TABLE, 4096, ("jaxrl", "plain"))
 PIXELS = Workload(
@@ -96,6 +98,7 @@ REFERENCE = [
     DQN.but(256, *_SHARDED),
     SAC,
     TD3,
+    IQN,
     PQN,
     Workload("solve", "ppo", "CartPole-v1", 65_536, _SOLVE, 256, _SHARDED),
     TABULAR,
@@ -147,11 +150,15 @@ _ONE = dict(num_envs=1, learning_starts=1, n_step=1)
 _LANDER_PPO = PPO.settings | dict(num_envs=16, num_minibatches=32, gamma=0.99)
 _LANDER_DQN = _DQN | _ONE | dict(num_steps=4, batch_size=32, double=False, dueling=False)
 _PENDULUM_SAC = SAC.settings | _ONE | dict(batch_size=256, hidden_sizes=(256, 256))
+_PENDULUM_CROSSQ = {n: value for n, value in _PENDULUM_SAC.items() if n != "target_rate"}
+_PENDULUM_CROSSQ |= dict(critic_sizes=(256, 256))
 SIMULATORS = [
     Workload("ppo", "ppo", _LANDER, 40_960, _LANDER_PPO, 1, _SBX),
     Workload("ppo", "ppo", _LANDER, 20_480, _LANDER_PPO, 8, _SBX),
     Workload("dqn", "dqn", _LANDER, 10_000, _LANDER_DQN, 1, _SBX),
     Workload("sac", "sac", "gymnasium/Pendulum-v1", 1_500, _PENDULUM_SAC, 1, _SBX),
+    Workload("tqc", "tqc", "gymnasium/Pendulum-v1", 500, _PENDULUM_SAC, 1, _SBX),
+    Workload("crossq", "crossq", "gymnasium/Pendulum-v1", 500, _PENDULUM_CROSSQ, 1, _SBX),
 ]
 
 _SB3, _NATURE = ("jaxrl", "sb3"), dict(hidden_sizes=(512,), activation="relu", learning_rate=1e-4)

@@ -2,15 +2,20 @@
 
 from jaxrl import ops, wrappers
 from jaxrl.algorithms import (
+    C51,
     DQN,
+    IQN,
     PPO,
     PQN,
+    QRDQN,
     REINFORCE,
     SAC,
     SARSA,
     TD3,
+    TQC,
     TRPO,
     ActorCritic,
+    CrossQ,
     DoubleQLearning,
     MonteCarloControl,
     MonteCarloPrediction,
@@ -33,7 +38,7 @@ from jaxrl.planning import policy_evaluation, policy_iteration, value_iteration
 from jaxrl.policies import Policy, load_policy
 from jaxrl.policies.storage import storable
 from jaxrl.presets import preset
-from jaxrl.report import draw, plot, render, stats
+from jaxrl.report import draw, plot, plot_quantiles, render, stats
 from jaxrl.runs.analysis.agents import agent_of
 from jaxrl.runs.analysis.reporting import write_csv, write_figures, write_report
 from jaxrl.runs.analysis.rescoring import rescore
@@ -49,17 +54,22 @@ from jaxrl.tuning.halving import Tuned, tune
 from jaxrl.tuning.search import random_search
 
 __all__ = [
+    "C51",
     "DQN",
+    "IQN",
     "MDP",
     "PPO",
     "PQN",
+    "QRDQN",
     "REINFORCE",
     "SAC",
     "SARSA",
     "TD3",
+    "TQC",
     "TRPO",
     "ActorCritic",
     "Box",
+    "CrossQ",
     "Discrete",
     "DoubleQLearning",
     "Environment",
@@ -99,6 +109,7 @@ __all__ = [
     "ops",
     "parallel",
     "plot",
+    "plot_quantiles",
     "policy_evaluation",
     "policy_iteration",
     "preset",

@@ -20,22 +20,32 @@ from jaxrl.runs.storage.checkpoints import Checkpoints
 from jaxrl.training.loop import Loop
 
 _PG = dict(num_envs=4, num_steps=8)
+_DQN = dict(num_envs=4, batch_size=16, buffer_size=256, learning_starts=16, target_period=16)
+_SAC = dict(num_envs=4, batch_size=16, learning_starts=16, temperature=1e-3)
 SMALL = {
     "ppo": dict(_PG, num_minibatches=2, num_epochs=2),
     "trpo": dict(_PG, num_minibatches=2, num_epochs=2, cg_iterations=4),
     "actor-critic": _PG,
     "reinforce": _PG,
-    "dqn": dict(num_envs=4, batch_size=16, buffer_size=256, learning_starts=16, target_period=16),
+    "dqn": _DQN,
+    "c51": dict(_DQN, num_atoms=21),
+    "qr-dqn": dict(_DQN, num_quantiles=8),
+    "iqn": dict(_DQN, num_policy_quantiles=8),
     "pqn": dict(_PG, num_minibatches=2),
-    "sac": dict(num_envs=4, batch_size=16, learning_starts=16, target_rate=0.2, temperature=1e-3),
+    "sac": dict(_SAC, target_rate=0.2),
+    "tqc": dict(_SAC, target_rate=0.2, num_quantiles=5, dropped_quantiles=1),
+    "crossq": dict(_SAC, critic_sizes=(16,), batch_size=64),  # Its statistics need that many.
     "td3": dict(num_envs=4, batch_size=16, learning_starts=16, target_rate=0.2),
     "monte-carlo-control": dict(_PG, learning_rate=0.1),
     "monte-carlo-prediction": dict(_PG, learning_rate=0.1),
 }
+DISTRIBUTIONAL = ["c51", "qr-dqn", "iqn"]
 # Settings that switch on every float that the defaults leave unread.
 VARIANTS = {
     "ppo": dict(objective="kl-penalty", recurrent=True),
-    "dqn": dict(prioritized=True, dueling=True, n_step=3),
+    **{name: dict(prioritized=True, dueling=True, n_step=3) for name in ("dqn", *DISTRIBUTIONAL)},
+    "pqn": dict(recurrent=True),
+    "tqc": dict(dropout=0.1, layer_norm=True),
     **{
         name: dict(exploration="softmax")
         for name in ("monte-carlo-control", "sarsa", "q-learning", "double-q-learning")
@@ -44,7 +54,7 @@ VARIANTS = {
 DEEP = [name for name, cls in ALGORITHMS.items() if hasattr(cls, "hidden_sizes")]
 TABULAR = [name for name in ALGORITHMS if name not in DEEP]
 POLICY_GRADIENTS = [name for name in DEEP if hasattr(ALGORITHMS[name], "entropy_coef")]
-CONTINUOUS_ONLY = ["td3", "sac"]
+CONTINUOUS_ONLY = ["td3", "sac", "tqc", "crossq"]
 
 
 def small(name, **changes):

@@ -66,6 +66,12 @@ def _create(work: Workload) -> Any:
     if "buffer_size" in s:
         del config["num_steps"]  # It is always 1.
         config["polyak"] = 1 - s.get("target_rate", 1.0)
+    sizes = tuple(s["hidden_sizes"])
+    if work.algorithm == "iqn":
+        # It always has a last layer of 64, and chooses by the online network at 32 levels.
+        assert (sizes[-1], config.pop("ddqn"), config.pop("num_policy_quantiles")) == (64, True, 32)
+        sizes, count = sizes[:-1], config.pop("num_quantiles")
+        config |= dict(num_tau_samples=count, num_tau_prime_samples=count)
     if s["anneal_learning_rate"]:
         updates = steps // (s["num_envs"] * s["num_steps"]) * s["num_epochs"] * s["num_minibatches"]
         config["learning_rate"] = optax.linear_schedule(s["learning_rate"], 0, updates)
@@ -76,7 +82,7 @@ def _create(work: Workload) -> Any:
     )
     # Some of its networks have a fixed size, so all are resized here.
     roles = ("actor", "critic") if hasattr(algo, "actor") else ("agent",)
-    sized = {r: getattr(algo, r).clone(hidden_layer_sizes=tuple(s["hidden_sizes"])) for r in roles}
+    sized = {r: getattr(algo, r).clone(hidden_layer_sizes=sizes) for r in roles}
     return algo.replace(eval_callback=lambda *_: None, **sized)
 
 
@@ -89,6 +95,8 @@ def _score(algo: Any, work: Workload, params: Any, key: jax.Array) -> jax.Array:
             return algo.actor.apply(params, obs[None], method="_action_dist").mode()[0]
         if work.algorithm == "sac":
             return algo.actor.apply(params, obs[None], key, method="act")[0]
+        if work.algorithm == "iqn":
+            return algo.agent.apply(params, obs[None], key, method="best_action")[0]
         if work.algorithm == "td3":
             return algo.actor.apply(params, obs[None])[0]
         return jnp.argmax(algo.agent.apply(params, obs[None])[0])

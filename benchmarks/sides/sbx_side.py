@@ -31,5 +31,5 @@ def _create(work: Workload, seed: int) -> Any:
 
     s, name = work.settings, work.env.removeprefix("gymnasium/")
     env, sizes = make_vec_env(name, s["num_envs"], seed * 1000), list(s["hidden_sizes"])
-    model = getattr(sbx, work.algorithm.upper())
+    model = sbx.CrossQ if work.algorithm == "crossq" else getattr(sbx, work.algorithm.upper())
     return model("MlpPolicy", env, policy_kwargs={"net_arch": sizes}, **options_of(work, seed))

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import jax
 
-_OTHER_NAMES = {"actorcritic": "a2c", "dqn": "ddqn", "td3": "ddpg"}
+_OTHER_NAMES = {"actorcritic": "a2c", "c51": "rainbow", "dqn": "ddqn", "td3": "ddpg"}
 
 
 class JaxrlError(ValueError):

@@ -1,5 +1,5 @@
 """Flax modules."""
 
-from jaxrl.networks.network import Activation, Network, SharedNetwork
+from jaxrl.networks.network import Activation, ImplicitNetwork, Network, SharedNetwork
 
-__all__ = ["Activation", "Network", "SharedNetwork"]
+__all__ = ["Activation", "ImplicitNetwork", "Network", "SharedNetwork"]

@@ -9,15 +9,23 @@ from jax import Array
 from jaxrl.networks.layers import Linear
 
 
-def linear(features: Array, outputs: int, gain: float, categories: int) -> Array:
-    return Linear(outputs, gain, categories, name="output")(features)
+def linear(
+    features: Array, outputs: int, gain: float, categories: int, noisy: bool = False
+) -> Array:
+    return Linear(outputs, gain, categories, noisy=noisy, name="output")(features)
 
 
-def dueling(features: Array, outputs: int, gain: float, categories: int) -> Array:
-    """Return Q(s, a) = V(s) + A(s, a) − mean A(s, ·), as in Wang et al. (2016)."""
-    both = linear(features, outputs + 1, gain, categories)
+def dueling(
+    features: Array, outputs: int, gain: float, categories: int, noisy: bool = False, atoms: int = 1
+) -> Array:
+    """Return Q(s, a) = V(s) + A(s, a) − mean A(s, ·), as in Wang et al. (2016).
+
+    Where each action has several outputs in a row, its `atoms`, that holds for each apart.
+    """
+    both = linear(features, outputs + atoms, gain, categories, noisy)
+    both = both.reshape(-1, outputs // atoms + 1, atoms)
     value, advantages = both[:, :1], both[:, 1:]
-    return value + advantages - advantages.mean(-1, keepdims=True)
+    return (value + advantages - advantages.mean(1, keepdims=True)).reshape(-1, outputs)
 
 
 def with_value(features: Array, outputs: int, gain: float, categories: int) -> Array:

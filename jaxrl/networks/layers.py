@@ -1,5 +1,7 @@
 """The layers that networks are made of."""
 
+import math
+
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
@@ -12,6 +14,19 @@ from jaxrl.networks.matmul import matmul
 _MAX_ONE_HOT = 256
 
 
+def cos_pi(x: Array) -> Array:
+    """Return cos(πx) by Taylor's series for a sine. On a CPU, XLA's own takes one at a time.
+
+    >>> bool(abs(cos_pi(x := jnp.linspace(-3, 3, 1001)) - jnp.cos(jnp.pi * x)).max() < 2e-6)
+    True
+    """
+    angle = math.pi * (0.5 - abs(x - 2 * jnp.round(x / 2)))  # Within ±π/2.
+    square, series = angle * angle, jnp.ones_like(x)
+    for n in (10, 8, 6, 4, 2):
+        series = 1 - square * series * (1 / (n * (n + 1)))
+    return angle * series
+
+
 class Linear(nn.Module):
     """xW + b, scaled at the start so that inputs of size 1 give outputs of size `gain`."""
 
@@ -19,6 +34,7 @@ class Linear(nn.Module):
     gain: float
     categories: int = 0  # If positive, inputs are integers that stand for one-hot vectors.
     window: tuple[int, int] | None = None  # With a size and a stride, it convolves images.
+    noisy: bool = False  # Whether each weight also learns the size of a noise on it.
 
     @nn.compact
     def __call__(self, x: Array) -> Array:
@@ -27,6 +43,8 @@ class Linear(nn.Module):
         init = nn.initializers.variance_scaling(self.gain**2, "fan_in", "uniform")
         kernel = self.param("kernel", init, shape, jnp.float32)
         bias = self.param("bias", nn.initializers.zeros, (self.features,), jnp.float32)
+        if self.noisy:
+            kernel, bias = self._with_noise(kernel, bias)
         if self.window:
             return convolve(x, kernel, bias, *self.window)
         if self.categories > _MAX_ONE_HOT:
@@ -34,6 +52,19 @@ class Linear(nn.Module):
         if self.categories:
             x = nn.one_hot(x, self.categories, dtype=jnp.float32)
         return matmul(x, kernel) + bias
+
+    @nn.nowrap
+    def _with_noise(self, kernel: Array, bias: Array) -> tuple[Array, Array]:
+        """Add factorised Gaussian noise (Fortunato et al., 2018), if there is a key for it."""
+        rows, columns = kernel.shape
+        init = nn.initializers.constant(0.5 / rows**0.5)
+        kernel_std = self.param("kernel_std", init, kernel.shape, jnp.float32)
+        bias_std = self.param("bias_std", init, bias.shape, jnp.float32)
+        if not self.has_rng("noise"):
+            return kernel, bias
+        normals = jax.random.normal(self.make_rng("noise"), (rows + columns,), jnp.float32)
+        by_row, by_column = jnp.split(jnp.sign(normals) * jnp.sqrt(abs(normals)), [rows])
+        return kernel + kernel_std * by_row[:, None] * by_column, bias + bias_std * by_column
 
 
 class GRU(nn.Module):

@@ -6,19 +6,23 @@ from typing import Any, Literal
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from jaxrl.core.errors import JaxrlError, brief
 from jaxrl.core.spaces import Box, Composite, Discrete, ObservationSpace, batch_shape, map_parts
 from jaxrl.core.types import Observation, Params, PyTree
 from jaxrl.networks import heads, images, sharding
+from jaxrl.networks.batch_norm import BatchRenorm
 from jaxrl.networks.convolution import brightness
 from jaxrl.networks.images import ImageLayout
 from jaxrl.networks.layer_norm import LayerNorm
-from jaxrl.networks.layers import GRU, Linear
+from jaxrl.networks.layers import GRU, Linear, cos_pi
+from jaxrl.networks.state import STATE, NetworkState, mode_arguments
 
 Activation = Literal["tanh", "relu", "elu", "gelu", "swish"]
 GRUInputs = tuple[Array, Array]  # The hidden state, and whether each observation starts an episode.
+_COSINES = 64
 
 
 class Network(nn.Module):
@@ -38,6 +42,10 @@ class Network(nn.Module):
     layer_norm: bool = False
     torso: Any = None  # A user's Flax module.
     image_layout: ImageLayout = "auto"
+    atoms: int = 1  # How many of `outputs`, in a row, belong to each action.
+    noisy: bool = False  # For the perceptron and the head.
+    batch_norm: bool = False  # On the perceptron's input, and after each of its layers.
+    dropout: bool = False  # In the perceptron, at the rate that its `NetworkState` holds.
 
     @nn.compact
     def __call__(
@@ -45,7 +53,10 @@ class Network(nn.Module):
     ) -> tuple[Array, Array | None]:
         """Return the outputs and, given `hidden`, the next state of a GRU before the head."""
         batch = batch_shape(self.observation_space, obs)
-        x, categories = self._torso(obs, action, math.prod(batch), one_hot=hidden is not None)
+        one_hot = hidden is not None or self.batch_norm
+        x, categories = self._encode(obs, action, math.prod(batch), one_hot)
+        if self.torso is None or action is not None:
+            x, categories = self._perceptron(x, categories, slice(None))
         memory = None
         if hidden is not None:
             before, starts = hidden
@@ -56,13 +67,25 @@ class Network(nn.Module):
 
     @nn.nowrap
     def _head(self, features: Array, categories: int) -> Array:
-        head = heads.dueling if self.dueling else heads.linear
-        return head(features, self.outputs, self.output_gain, categories)
+        common = features, self.outputs, self.output_gain, categories, self.noisy
+        return heads.dueling(*common, self.atoms) if self.dueling else heads.linear(*common)
+
+    @property
+    def keeps_state(self) -> bool:
+        """Whether its `params` hold a `NetworkState`."""
+        own = self.noisy or self.batch_norm or self.dropout
+        return own or bool(mode_arguments(self.torso, False))
 
     def run(self, params: Params, obs: Observation, action: Array | None = None) -> Array:
         """Return the outputs of a network that has no GRU, as [..., outputs]."""
-        outputs: PyTree = self.apply({"params": params}, obs, action)
-        return outputs[0]
+        return self.run_with_memory(params, obs, action)[0]
+
+    def run_with_memory(self, params: Params, *inputs: PyTree, **more: PyTree) -> PyTree:
+        """Return all that a call does, in the mode that `params` is in."""
+        if STATE not in params:
+            return self.apply({"params": params}, *inputs, **more)
+        weights = {name: part for name, part in params.items() if name != STATE}
+        return params[STATE].apply(self, weights, *inputs, **more)
 
     def init_params(self, key: Array, *inputs: PyTree, **more: PyTree) -> Params:
         """Return new weights, or explain what is wrong with a user's torso."""
@@ -74,14 +97,26 @@ class Network(nn.Module):
                 raise
             raise JaxrlError(
                 f"network must take a batch of {self.observation_space} and return [batch, "
-                f"features], with no dropout or batch statistics. It raised {brief(error)}"
+                "features]. Dropout and batch statistics must follow an argument named train. "
+                f"It raised {brief(error)}"
             ) from error
-        if others := variables.keys() - {"params"}:
-            raise JaxrlError(f"network keeps {', '.join(others)}, but only params are trained.")
-        return variables["params"]
+        kept = {"params", "batch_stats"} if self.keeps_state else {"params"}
+        if others := variables.keys() - kept:
+            raise JaxrlError(
+                f"network keeps {', '.join(others)}, but only params are trained, and batch_stats "
+                "if it takes an argument named train."
+            )
+        if not self.keeps_state:
+            return variables["params"]
+        bits = jax.random.bits(jax.random.fold_in(key, 0), (2,), jnp.uint32)
+        return {**variables["params"], STATE: NetworkState(variables.get("batch_stats", {}), bits)}
+
+    @property
+    def _is_training(self) -> bool:
+        return self.has_rng("dropout")
 
     @nn.nowrap
-    def _torso(
+    def _encode(
         self, obs: Observation, action: Array | None, count: int, one_hot: bool
     ) -> tuple[Array, int]:
         """Return features as [count, size] and 0, or else indices as [count] and their number.
@@ -95,16 +130,24 @@ class Network(nn.Module):
             x = self._features(map_parts(lambda s, x: self._floats(s, x, count), space, obs), count)
         if action is not None:
             x = jnp.concatenate([x, action.reshape(count, -1)], -1)
-        sizes = self.hidden_sizes if self.torso is None or action is not None else ()
-        for layer, size in enumerate(sizes):
+        return x, categories
+
+    @nn.nowrap
+    def _perceptron(self, x: Array, categories: int, layers: slice) -> tuple[Array, int]:
+        """Return what some of the hidden layers make of what `_encode` returns, in its form."""
+        if self.batch_norm:
+            x = BatchRenorm(name="input_batch_norm")(x, self._is_training)
+        for layer, size in list(enumerate(self.hidden_sizes))[layers]:
             x, categories = self._layer(f"hidden_{layer}", x, size, categories), 0
+            if self.batch_norm:
+                x = BatchRenorm(name=f"hidden_{layer}_batch_norm")(x, self._is_training)
         return x, categories
 
     @nn.nowrap
     def _features(self, inputs: Observation, count: int) -> Array:
         """Return one vector for each observation, [count, features]."""
         if self.torso is not None:
-            features = self.torso(inputs)
+            features = self.torso(inputs, **mode_arguments(self.torso, self._is_training))
             if not hasattr(features, "shape") or features.shape[:1] != (count,):
                 shapes = jax.tree.map(jnp.shape, features)
                 raise JaxrlError(f"network must return one array, [batch, features], not {shapes}.")
@@ -135,7 +178,12 @@ class Network(nn.Module):
         categories: int = 0,
         window: tuple[int, int] | None = None,
     ) -> Array:
-        x = Linear(size, math.sqrt(2), categories, window, name=name)(x)
+        noisy = self.noisy and window is None
+        x = Linear(size, math.sqrt(2), categories, window, noisy, name=name)(x)
+        if self.dropout and self._is_training and window is None:
+            kept = 1 - self.get_variable("rates", "dropout")
+            uniforms = jax.random.uniform(self.make_rng("dropout"), x.shape, jnp.float32)
+            x = jnp.where(uniforms < kept, x / kept, 0)
         if self.layer_norm:
             x = LayerNorm(name=f"{name}_norm")(x.reshape(-1, size)).reshape(x.shape)
         return getattr(nn, self.activation)(x)
@@ -158,3 +206,27 @@ class SharedNetwork(Network):
     @nn.nowrap
     def _head(self, features: Array, categories: int) -> Array:
         return heads.with_value(features, self.outputs, self.output_gain, categories)
+
+
+class ImplicitNetwork(Network):
+    """IQN's network, which takes quantile levels τ beside the observation (Dabney et al., 2018).
+
+    The first hidden layer's features, or a user's torso's, are multiplied by an embedding of
+    cos(πiτ). The other layers and the head then run once for each level.
+    """
+
+    @nn.compact
+    def __call__(self, obs: Observation, levels: Array) -> tuple[Array, None]:  # type: ignore[override]
+        """Return [..., levels, outputs], for `levels` of [levels] or [..., levels]."""
+        batch, count = batch_shape(self.observation_space, obs), levels.shape[-1]
+        x, categories = self._encode(obs, None, math.prod(batch), not self.hidden_sizes)
+        if self.torso is None:
+            x, _ = self._perceptron(x, categories, slice(1))
+        size = x.shape[-1]
+        cosines = cos_pi(levels.reshape(-1, 1) * np.arange(_COSINES, dtype=np.float32))
+        embedding = nn.relu(Linear(size, math.sqrt(2), name="levels")(cosines))
+        x += 1  # Features of 0, as a constant observation gives, would hide τ for good.
+        x = (x[:, None] * embedding.reshape(-1, count, size)).reshape(-1, size)
+        if self.torso is None:
+            x, _ = self._perceptron(x, 0, slice(1, None))
+        return self._head(x, 0).reshape(*batch, count, self.outputs), None

@@ -14,6 +14,7 @@ from jaxrl.core.tracing import usual_rules
 from jaxrl.core.types import PyTree
 from jaxrl.core.values import describe
 from jaxrl.networks.network import Network
+from jaxrl.networks.state import mode_arguments
 
 
 @dataclasses.dataclass(frozen=True)
@@ -92,8 +93,13 @@ def _fingerprint(network: Network) -> tuple[float, ...]:
         return (scattered(*like.shape) / math.sqrt(math.prod(like.shape[:-1]))).astype(like.dtype)
 
     torso, inputs = network.torso, map_parts(part, network.observation_space)
-    variables = jax.tree.map(weights, jax.eval_shape(torso.init, jax.random.key(0), inputs))
-    outputs = np.ravel(jax.jit(lambda *both: torso.apply(*both))(variables, inputs)).astype(float)
+    mode = mode_arguments(torso, False)
+    shapes = jax.eval_shape(lambda key: torso.init(key, inputs, **mode), jax.random.key(0))
+    variables = jax.tree.map(weights, shapes)
+    if "batch_stats" in variables:  # Variances are among them.
+        variables["batch_stats"] = jax.tree.map(abs, variables["batch_stats"])
+    apply = jax.jit(lambda *both: torso.apply(*both, **mode))
+    outputs = np.ravel(apply(variables, inputs)).astype(float)
     chosen = outputs[np.linspace(0, outputs.size - 1, 32, dtype=int)]
     return (drawn, *np.nan_to_num(chosen, posinf=0, neginf=0).tolist())
 

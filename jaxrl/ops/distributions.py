@@ -37,6 +37,12 @@ def pick(values: Array, index: Array) -> Array:
     return jnp.where(index[..., None] == jnp.arange(values.shape[-1]), values, 0).sum(-1)
 
 
+def pick_row(values: Array, index: Array) -> Array:
+    """Return `values[..., index, :]`, as `pick` does along the last axis."""
+    is_picked = index[..., None, None] == jnp.arange(values.shape[-2])[:, None]
+    return jnp.where(is_picked, values, 0).sum(-2)
+
+
 def mask_out(values: Array, mask: Array | None) -> Array:
     """Return logits or action values in which no forbidden action can win or be sampled."""
     return values if mask is None else jnp.where(mask, values, -1e30)  # −∞ would make 0 · ∞.

@@ -8,6 +8,7 @@ from jax import Array
 from jaxrl.core.types import Scalar
 from jaxrl.ops.distributions import pick
 from jaxrl.ops.returns import td_targets
+from jaxrl.ops.sums import sum_rows
 
 
 def clipped_surrogate_loss(ratios: Array, advantages: Array, *, clip_eps: Scalar) -> Array:
@@ -62,6 +63,68 @@ def q_learning_targets(
     """
     chex.assert_equal_shape([next_q, chooser_q])
     return td_targets(rewards, pick(next_q, chooser_q.argmax(-1)), terminated, gamma=gamma)
+
+
+def distributional_targets(
+    rewards: Array, next_returns: Array, terminated: Array, *, gamma: Scalar
+) -> Array:
+    """Return r + γz for each z along the last axis of `next_returns`, as [batch, returns]."""
+    chex.assert_equal_shape([rewards, terminated])
+    later = jnp.asarray(gamma)[..., None] * next_returns
+    return rewards[:, None] + jnp.where(terminated[:, None], 0.0, later)
+
+
+def project(returns: Array, probabilities: Array, support: Array) -> Array:
+    """Return distributions over `returns` as ones over an evenly spaced `support`, as C51 does.
+
+    Each return's probability is shared by its two nearest atoms, so that the mean is kept. A return
+    outside the support goes to its nearer end. The first two arguments are [batch, returns].
+
+    >>> project(jnp.array([[0.25, 7]]), jnp.array([[0.5, 0.5]]), jnp.arange(3.0)).tolist()
+    [[0.375, 0.125, 0.5]]
+    """
+    chex.assert_equal_shape([returns, probabilities])
+    last, width = len(support) - 1, support[-1] - support[0]
+    places = jnp.clip((returns - support[0]) / jnp.where(width > 0, width, 1), 0, 1) * last
+    shares = jnp.maximum(1 - abs(places[..., None] - jnp.arange(last + 1, dtype="float32")), 0)
+    return sum_rows(probabilities[..., None] * shares)
+
+
+def quantile_levels(count: int) -> Array:
+    """Return the midpoints of `count` equal parts of [0, 1]."""
+    return (jnp.arange(count, dtype=jnp.float32) + 0.5) / count
+
+
+def quantile_losses(
+    quantiles: Array, levels: Array, targets: Array, *, delta: Scalar, weights: Scalar = 1.0
+) -> Array:
+    """Return the mean of |τ − 1(u < 0)| Huber(u) / κ, over each pair's error u = target − quantile.
+
+    It is least where a share τ of the targets lies below the quantile, give or take κ. `quantiles`
+    and `levels` are [..., n], `targets` and their `weights` are [..., m], and the result is [...].
+
+    >>> float(quantile_losses(jnp.zeros(1), jnp.full(1, 0.25), jnp.array([-2.0, 4]), delta=1))
+    1.0
+    """
+    constant = jax.lax.stop_gradient
+    errors = constant(targets[..., None] - quantiles[..., None, :])
+    levels, weights = levels[..., None, :], jnp.asarray(weights)[..., None]
+    slopes = jnp.clip(errors * (1 / delta), -1, 1)  # Of Huber(u) / κ.
+    pulls = weights * jnp.where(errors < 0, 1 - levels, levels) * slopes
+    losses = sum_rows(pulls * (errors - 0.5 * delta * slopes))
+    # The second term is 0. It carries the gradient, which is then summed only once.
+    losses -= sum_rows(pulls) * (quantiles - constant(quantiles))
+    return losses.mean(-1) / targets.shape[-1]
+
+
+def is_among_lowest(values: Array, count: int) -> Array:
+    """Return whether each number is one of the `count` lowest along the last axis.
+
+    Of equal numbers, the earlier counts as lower. Comparing every pair is quicker than XLA's sort.
+    """
+    others, own, places = values[..., None], values[..., None, :], jnp.arange(values.shape[-1])
+    is_lower = jnp.where(places[:, None] < places, others <= own, others < own)
+    return sum_rows(is_lower) < count
 
 
 def approximate_kl(log_ratios: Array) -> Array:

@@ -145,3 +145,19 @@ class TwinCriticPolicy(NeuralPolicy):
 
     def state_value(self, obs: Observation) -> Array:
         return self.reward_scale * self.scaled_q_values(obs, self.distribution(obs).mode()).min(0)
+
+
+@storable
+class QuantileCriticPolicy(TwinCriticPolicy):
+    """TQC's: a bounded continuous actor, with critics that each give quantiles of the return."""
+
+    def scaled_quantiles(self, obs: Observation, action: Array) -> Array:
+        """Return [critics, ..., quantiles], for actions in [-1, 1]."""
+        inputs, critics = self.inputs(obs), self.params["critics"]
+        return jnp.stack([self.critic.run(params, inputs, action) for params in critics])
+
+    def scaled_q_values(self, obs: Observation, action: Array, critics: int | None = None) -> Array:
+        return self.scaled_quantiles(obs, action)[:critics].mean(-1)
+
+    def state_value(self, obs: Observation) -> Array:
+        return self.reward_scale * self.scaled_q_values(obs, self.distribution(obs).mode()).mean(0)

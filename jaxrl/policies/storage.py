@@ -21,11 +21,12 @@ from jaxrl.core.files import check_format, local_path, write_atomically
 from jaxrl.core.spaces import Box, Composite, Discrete, MultiDiscrete, Spec
 from jaxrl.core.types import FilePath, PyTree
 from jaxrl.core.values import own_fields
-from jaxrl.networks import Network, SharedNetwork, images
+from jaxrl.networks import ImplicitNetwork, Network, SharedNetwork, images
+from jaxrl.networks.state import NetworkState
 from jaxrl.networks.torsos import MissingTorso, with_torso, without_torso
 from jaxrl.ops import Moments
 
-FORMAT = 2
+FORMAT = 3
 T = TypeVar("T", bound=type)
 
 _CLASSES: dict[str, type] = {
@@ -34,10 +35,12 @@ _CLASSES: dict[str, type] = {
         Box,
         Composite,
         Discrete,
+        ImplicitNetwork,
         MissingTorso,
         Moments,
         MultiDiscrete,
         Network,
+        NetworkState,
         SharedNetwork,
         Spec,
     )

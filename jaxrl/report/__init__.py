@@ -7,12 +7,12 @@ from jaxrl.core.types import PyTree
 from jaxrl.report import stats
 from jaxrl.report.animation import render
 from jaxrl.report.grid_maps import grid_maps
-from jaxrl.report.plotting import plot
+from jaxrl.report.plotting import plot, plot_quantiles
 
 if TYPE_CHECKING:
     from jaxrl.report.figure import Figure
 
-__all__ = ["draw", "plot", "render", "stats"]
+__all__ = ["draw", "plot", "plot_quantiles", "render", "stats"]
 
 
 def draw(env: Environment, policy: PyTree = None, *, gamma: float | None = None) -> "Figure":

@@ -1,4 +1,4 @@
-"""Learning curves of several results on one pair of axes."""
+"""The public plots: learning curves of several results, and a policy's returns."""
 
 import numbers
 from collections.abc import Mapping
@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 
 from jaxrl.core.errors import JaxrlError, notify, unknown
+from jaxrl.core.types import Observation
+from jaxrl.policies import DistributionalPolicy, Policy
 from jaxrl.report.series import Series, View
 from jaxrl.training import Evaluation
 
@@ -68,6 +70,25 @@ def plot(
     ]
     title = f"The best {MAX_LINES} of {len(series):,}" if len(series) > most > 1 else None
     return curves(shown, metric, View(smooth, xlim, ylim).checked(), baselines, ax, title)
+
+
+def plot_quantiles(policy: Policy, obs: Observation, ax: Any = None) -> Any:
+    """Return a Matplotlib figure of the distribution of each action's return, at one observation.
+
+    `policy` is of C51, QRDQN or IQN. Of more than eight actions, the best eight are drawn.
+    """
+    from jaxrl.report.quantiles import LEVELS, distributions
+
+    if not isinstance(policy, DistributionalPolicy):
+        raise JaxrlError(
+            f"Only a policy of C51, QRDQN or IQN has quantiles, not a {type(policy).__name__}."
+        )
+    quantiles = np.asarray(policy.quantiles(obs, LEVELS))
+    if quantiles.ndim > 2:
+        raise JaxrlError(
+            f"plot_quantiles takes one observation, not {quantiles.shape[:-2]} of them."
+        )
+    return distributions(quantiles, ax)
 
 
 def is_baseline(value: object) -> bool:

@@ -36,7 +36,7 @@ from jaxrl.runs.versions import versions
 from jaxrl.training import points
 from jaxrl.training.agent import Scoring
 
-FORMAT = 6
+FORMAT = 7
 Record = Keywords
 PROVENANCE = (
     *("format", "versions", "earlier_versions", "defaults", "schedules", "code", "extended_from"),

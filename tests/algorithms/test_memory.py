@@ -1,4 +1,4 @@
-"""Recurrent PPO."""
+"""Recurrent PPO and PQN."""
 
 import jax
 import jax.numpy as jnp
@@ -11,9 +11,10 @@ from tests.helpers import assert_same_bits, small, train_many, watch
 
 
 @pytest.mark.long
-def test_memory_solves_the_chain_and_survives_the_folder(tmp_path):
+@pytest.mark.parametrize("name", ["ppo", "pqn"])
+def test_memory_solves_the_chain_and_survives_the_folder(name, tmp_path):
     (algo, steps, _), env = (
-        jaxrl.preset("ppo", "MemoryChain-bsuite"),
+        jaxrl.preset(name, "MemoryChain-bsuite"),
         jaxrl.make("MemoryChain-bsuite"),
     )
     sweep = {"recurrent": [False, True]}
@@ -46,7 +47,8 @@ def test_replaying_a_sequence_gives_the_probabilities_that_acting_had():
     assert metrics["approx_kl"].max() < 1e-9
 
 
-def test_a_time_limit_bootstraps_from_the_memory_before_it_is_cleared():
+@pytest.mark.parametrize("name", ["ppo", "pqn"])
+def test_a_time_limit_bootstraps_from_the_memory_before_it_is_cleared(name):
     class Cue(toys.Constant):
         """Only the first observation says whether every step pays 0 or 1."""
 
@@ -59,7 +61,7 @@ def test_a_time_limit_bootstraps_from_the_memory_before_it_is_cleared():
         def pay(self, state, action, params):
             return state.x
 
-    trained = train_many(small("ppo", recurrent=True, gamma=0.5), jaxrl.make(Cue()), 32_000)
+    trained = train_many(small(name, recurrent=True, gamma=0.5), jaxrl.make(Cue()), 32_000)
     first = jax.vmap(lambda policy: policy.value(np.array([[-1.0], [1.0]])))(trained.policy)
     np.testing.assert_allclose(first, [[0, 2]] * 8, atol=0.05)
 

@@ -83,6 +83,8 @@ def test_odd_rewards_reach_every_method_as_floats_do():
         small("dqn", num_envs=1, batch_size=1, normalize_rewards=True),
         small("pqn", num_envs=1, num_steps=1, num_minibatches=1),
         small("sac", num_envs=1, batch_size=1),
+        small("c51", num_envs=1, batch_size=1, noisy=True),
+        small("crossq", num_envs=1, batch_size=1),
     ],
     ids=[
         "minibatch of one",
@@ -93,6 +95,8 @@ def test_odd_rewards_reach_every_method_as_floats_do():
         "dqn",
         "pqn",
         "sac",
+        "c51",
+        "crossq",
     ],
 )
 def test_degenerate_batches_stay_finite(algo):

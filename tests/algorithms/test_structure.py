@@ -116,7 +116,7 @@ def test_an_optimiser_takes_the_steps_that_it_says():
     [
         (dict(network=toys.Torso), "not the class itself"),
         (dict(network=toys.nn.BatchNorm(False)), "batch statistics"),
-        (dict(network=toys.nn.Dropout(0.5, deterministic=False)), "no dropout"),
+        (dict(network=toys.nn.Dropout(0.5, deterministic=False)), "an argument named train"),
         (dict(optimizer=optax.polyak_sgd()), "from the gradients of actor, critic alone"),
         (dict(optimizer="adam"), "must be an Optax optimiser"),
     ],

@@ -7,9 +7,12 @@ import pytest
 
 import jaxrl
 from jaxrl import ops
+from jaxrl.algorithms import shared
 from jaxrl.algorithms.continuous.sac import SACNoise
 from jaxrl.algorithms.continuous.td3 import TD3Noise
 from jaxrl.algorithms.policy_gradient.ppo import Sample
+from jaxrl.algorithms.value_based.iqn import IQNNoise
+from jaxrl.algorithms.value_based.pqn import Step
 from jaxrl.core.protocols import Clock, Transition
 from jaxrl.core.spaces import Box, Discrete, Spec
 
@@ -63,6 +66,80 @@ def test_priorities_weight_the_loss_and_then_follow_the_errors():
     np.testing.assert_allclose(state.priorities.levels[-1][0, :2], abs(errors) ** 0.5, rtol=1e-5)
 
 
+@pytest.mark.parametrize("double, chances", [(True, [0, 0.75, 0.25]), (False, [0, 0.55, 0.45])])
+def test_c51s_loss_is_the_cross_entropy_with_the_projected_target(double, chances):
+    algo = jaxrl.C51(**ONE_STEP, double=double, num_atoms=3, v_min=-2, v_max=2)
+    online = layer(np.log([0.1, 0.1, 0.8, 0.5, 0.3, 0.2]))  # It prefers action 0.
+    target = layer(np.log([0.6, 0.3, 0.1, 0.4, 0.3, 0.3]))
+    _, metrics = updated(algo, CHOICES, online, target, jnp.zeros((1, 1), "uint32"), jnp.int32(1))
+    # The atoms −2, 0 and 2 move to 0, 1 and 2, and the middle one is shared.
+    assert metrics["loss"] == pytest.approx(-np.log([0.5, 0.3, 0.2]) @ chances, rel=1e-5)
+
+
+def pinball(quantiles, levels, targets):
+    pairs = [(t - q, level) for q, level in zip(quantiles, levels, strict=True) for t in targets]
+    return np.mean([u * (level - (u < 0)) for u, level in pairs])
+
+
+@pytest.mark.parametrize("double, targets", [(True, [1, 3]), (False, [2, 6])])
+def test_qr_dqn_fits_each_quantile_to_every_target(double, targets):
+    algo = jaxrl.QRDQN(**ONE_STEP, double=double, num_quantiles=2, huber_delta=1e-9)
+    online, target, bits = layer([5, 6, 1.5, 4]), layer([0, 4, 2, 10]), jnp.zeros((1, 1), "uint32")
+    _, metrics = updated(algo, CHOICES, online, target, bits, jnp.int32(1))
+    assert metrics["loss"] == pytest.approx(pinball([1.5, 4], [0.25, 0.75], targets))
+
+
+def test_iqn_has_its_own_levels_for_the_target():
+    def network(*slopes):  # Z(a, τ) = slope · (1 + cos πτ).
+        embedding = {"kernel": np.eye(64, 1, -1, "float32"), "bias": np.ones(1, "float32")}
+        return {
+            "levels": embedding,
+            "output": layer([0, 0])["output"] | {"kernel": np.float32([slopes])},
+        }
+
+    algo = jaxrl.IQN(**ONE_STEP, num_quantiles=2, huber_delta=1e-9)
+    levels, next_levels = np.array([0.2, 0.9]), np.array([0.5, 0.1])
+    noise = IQNNoise(jnp.zeros((1, 1), "uint32"), *jnp.float32([[[levels]], [[next_levels]]]))
+    _, metrics = updated(algo, CHOICES, network(3, 2), network(1, 5), noise, jnp.int32(1))
+    targets = 1 + 0.5 * (1 + np.cos(np.pi * next_levels))
+    wanted = pinball(2 * (1 + np.cos(np.pi * levels)), levels, targets)
+    assert metrics["loss"] == pytest.approx(wanted, rel=1e-4)
+
+
+def test_tqc_drops_the_highest_of_the_pooled_quantiles():
+    options = dict(num_quantiles=2, dropped_quantiles=1, huber_delta=1e-9, learning_rate=0)
+    params = {"actor": layer([0, 0]), "critics": [layer([0, 3], 0), layer([1, 8], 0)]}
+    params["log_temperature"] = np.float32(0)
+    target = params | {"critics": [layer([9, 7], 0), layer([2, 4], 0)]}
+    noise = SACNoise(jnp.zeros((1, 1), jnp.uint32), *jnp.zeros((2, 1, 1, 1)))
+    algo = jaxrl.TQC(**ONE_STEP, **options)
+    _, metrics = updated(algo, DIAL, params, target, noise, jnp.zeros(1))
+    log_prob = -(3.5 * np.tanh(0.45) - 1.5) - 0.5 * np.log(2 * np.pi)
+    wanted = pinball([0, 3, 1, 8], [0.25, 0.75] * 2, 1 + 0.5 * (np.array([2, 4]) - log_prob))
+    assert metrics["value_loss"] == pytest.approx(wanted, rel=1e-5)
+    assert metrics["policy_loss"] == pytest.approx(log_prob - 3, rel=1e-5)
+
+
+def test_crossq_normalises_both_halves_of_its_batch_together():
+    algo, batch = jaxrl.CrossQ(**ONE_STEP, critic_sizes=()), Transition.blank(DIAL, 2)
+    actions, next_actions = np.float32([[-1], [0]]), np.float32([[0.5], [1]])
+    batch = batch._replace(action=actions, reward=jnp.ones(2), terminated=jnp.array([False, True]))
+
+    def loss():
+        policy = algo.init(KEY, DIAL).policy
+        heads = layer(0, 2), layer(1, 1)
+        critics = [own | head for own, head in zip(policy.params["critics"], heads, strict=True)]
+        policy = policy.replace(params=policy.params | {"critics": critics})
+        inputs = batch, 0.5, next_actions, jnp.full(2, 4.0)
+        return shared.gradient(algo.critic_loss, policy, *inputs, only=["critics"])[1]["value_loss"]
+
+    z = np.concatenate([actions, next_actions])[:, 0]
+    z = (z - z.mean()) / np.sqrt(z.var() + 1e-3)
+    q_values = np.array([2 * z, 1 + z])
+    targets = 1 + 0.5 * (q_values[:, 2:].min(0) + 4) * [1, 0]
+    assert jax.jit(loss)() == pytest.approx(0.5 * np.mean((q_values[:, :2] - targets) ** 2), 1e-5)
+
+
 def test_sac_takes_the_lower_critic_and_draws_each_action_afresh():
     algo = jaxrl.SAC(**ONE_STEP, learning_rate=0, target_rate=0.25)
     critics, log_std = [layer(1, 0), layer(3, 0)], 3.5 * np.tanh(0.45) - 1.5
@@ -95,7 +172,7 @@ def test_pqn_bootstraps_from_the_best_action():
     def loss():
         state, batch = algo.init(KEY, CHOICES), Transition.blank(CHOICES, 2, 1)
         state = state.replace(policy=state.policy.replace(params=layer([0, 4])))
-        batch = batch._replace(terminated=~batch.terminated, extras=batch.action)
+        batch = batch._replace(terminated=~batch.terminated, extras=Step(batch.action))
         return algo.update(state, batch, KEY, CLOCK)[1]["loss"]
 
     returns = np.array([0.5 * (0.35 * 4 + 0.65 * 2), 2])

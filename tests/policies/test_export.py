@@ -45,6 +45,11 @@ def met(env, policy):
         (small("ppo"), toys.Lock(False)),
         (small("ppo"), toys.Lock(True)),
         (small("ppo", recurrent=True), "Pendulum-v1"),
+        (small("pqn", recurrent=True), toys.Lock(False)),
+        (small("c51", noisy=True, dueling=True), "CartPole-v1"),
+        (small("qr-dqn"), "CartPole-v1"),
+        (small("iqn", hidden_sizes=(8, 8)), "CartPole-v1"),
+        (small("crossq"), "Pendulum-v1"),
         (small("q-learning"), "Maze"),
     ],
     ids=lambda value: value if isinstance(value, str) else type(value).__name__,
@@ -54,7 +59,7 @@ def test_onnx_runtime_gives_the_same_actions(algo, env, tmp_path):
     policy, rng = jax.device_get(untrained(algo, env)), np.random.default_rng(0)
     # Every weight and statistic is moved off its start, as training would move it.
     moved = jax.tree.map(
-        lambda x: x + 0.3 * rng.random(x.shape, x.dtype), policy.replace(spec=None)
+        lambda x: x + (0.3 * rng.random(x.shape)).astype(x.dtype), policy.replace(spec=None)
     )
     policy = moved.replace(spec=policy.spec)
     policy.export(tmp_path / "policy.onnx")

@@ -1,8 +1,7 @@
 """Soft actor-critic."""
 
-from typing import NamedTuple, Self
+from typing import Self
 
-import jax
 import jax.numpy as jnp
 import optax
 from flax import struct
@@ -10,9 +9,10 @@ from jax import Array
 
 from jaxrl import ops
 from jaxrl.algorithms import shared
+from jaxrl.algorithms.shared import SACNoise
 from jaxrl.core import Clock, Metrics, Observation, Params, Spec, Transition
 from jaxrl.core.settings import setting
-from jaxrl.policies import TwinCriticPolicy, action_noise
+from jaxrl.policies import TwinCriticPolicy
 
 _CRITICS, _ACTOR = ["critics"], ["actor", "log_temperature"]  # Entries of `policy.params`.
 
@@ -25,34 +25,33 @@ class SACState(struct.PyTreeNode):
     target_params: Params  # A moving average of `policy.params`. Only its critics are used.
     replay: ops.Replay
 
+    @classmethod
+    def create(cls, algo: shared.SACSettings, policy: TwinCriticPolicy) -> Self:
+        return cls(
+            policy=policy,
+            critic_opt_state=shared.init_optimizer(algo, policy, only=_CRITICS),
+            actor_opt_state=shared.init_optimizer(algo, policy, only=_ACTOR),
+            reward_stats=shared.init_reward_stats(algo),
+            target_params=policy.params,
+            replay=shared.init_replay(algo, policy),
+        )
 
-class SACNoise(NamedTuple):
-    """The random numbers of one gradient step."""
 
-    replay: Array  # Chooses the batch.
-    next_action: Array  # Standard normal, for a′ in the critics' target.
-    action: Array  # Standard normal, for the action in the actor's loss.
-
-
-class SAC(shared.ReplaySettings):
+class SAC(shared.SACSettings):
     """Soft actor-critic, with a learned temperature (Haarnoja et al., 2018).
 
     The actor maximises Q(s, a) − α log π(a|s), so it stays as random as the task allows. The
     temperature α rises while the entropy is below its target, and falls while it is above. It
-    inherits gamma, learning_rate, replay's sizes, and normalisation, which is on.
+    inherits those fields, gamma, learning_rate, replay's sizes, and normalisation, which is on.
 
-    >>> import jaxrl
+    >>> import jax, jaxrl
     >>> algo = SAC(hidden_sizes=(8,), learning_starts=100)
     >>> trained = jaxrl.train(algo, jaxrl.make("Pendulum-v1"), jax.random.key(0), total_steps=500)
     >>> bool(trained.metrics["temperature"][-1] < algo.temperature)  # It starts out too random.
     True
     """
 
-    batch_size: int = 128
     target_rate: float = setting(0.005, "τ: how far the targets move at each step.", 0, 1)
-    temperature: float = setting(0.01, "The first α, in units of normalised rewards.", 1e-9)
-    target_entropy: float = setting(-1.0, "For each dimension of an action in [-1, 1].", -100, 0.69)
-    noise_correlation: float = setting(0.0, "Of exploration noise in time. The paper has 0.", 0, 1)
     simulator_defaults = dict(
         hidden_sizes=(128, 128),
         learning_rate=3e-3,
@@ -63,17 +62,7 @@ class SAC(shared.ReplaySettings):
     )
 
     def init(self, key: Array, spec: Spec) -> SACState:
-        policy = shared.init_twin_critics(self, key, spec)
-        log_temperature = jnp.log(jnp.float32(self.temperature))
-        policy = policy.replace(params=policy.params | {"log_temperature": log_temperature})
-        return SACState(
-            policy=policy,
-            critic_opt_state=shared.init_optimizer(self, policy, only=_CRITICS),
-            actor_opt_state=shared.init_optimizer(self, policy, only=_ACTOR),
-            reward_stats=shared.init_reward_stats(self),
-            target_params=policy.params,
-            replay=shared.init_replay(self, policy),
-        )
+        return SACState.create(self, shared.init_soft_policy(self, key, spec, TwinCriticPolicy))
 
     def act(
         self, state: SACState, memory: Array, obs: Observation, noise: Array, clock: Clock
@@ -88,12 +77,7 @@ class SAC(shared.ReplaySettings):
         self, state: SACState, rollout: Transition, noise: SACNoise, clock: Clock
     ) -> tuple[SACState, Metrics]:
         """Store a rollout, update the normalisation, and call `learn` num_updates times."""
-        replay = shared.add_rollout(state.replay, rollout)
-        policy, reward_stats = shared.update_reward_scale(
-            state.policy, state.reward_stats, rollout, gamma=self.gamma
-        )
-        policy = shared.update_observation_stats(policy, rollout)
-        state = state.replace(policy=policy, reward_stats=reward_stats, replay=replay)
+        state = shared.store_rollout(self, state, rollout)
         return shared.run_updates(self, self.learn, state, noise, clock)
 
     def learn(self, state: SACState, noise: SACNoise, clock: Clock) -> tuple[SACState, Metrics]:
@@ -141,23 +125,16 @@ class SAC(shared.ReplaySettings):
 
         `noise` reparameterises the action at each of `obs`, so that gradients flow through it.
         """
-        log_alpha, constant = policy.params["log_temperature"], jax.lax.stop_gradient
         action, log_prob = policy.squashed_gaussian(obs).sample_and_log_prob(noise)
-        q_values, entropy = policy.scaled_q_values(obs, action).min(0), -log_prob.mean()
-        policy_loss = -q_values.mean() - constant(jnp.exp(log_alpha)) * entropy
-        temperature_loss = log_alpha * (constant(entropy) - self.target_entropy * noise.shape[-1])
-        return policy_loss + temperature_loss, {"policy_loss": policy_loss, "entropy": entropy}
+        q_values = policy.scaled_q_values(obs, action).min(0)
+        return shared.soft_actor_loss(self, policy, q_values, log_prob)
 
     def policy(self, state: SACState) -> TwinCriticPolicy:
         return state.policy
 
     def noise(self, key: Array, spec: Spec, iterations: int) -> tuple[Array, SACNoise]:
         """Draw the `noise` of many calls to `act`, and of many to `update`, in advance."""
-        action_key, replay_key, update_key = jax.random.split(key, 3)
-        acting = shared.rollout_noise(self, action_key, spec.action_space, iterations)
-        shape = iterations, self.num_updates, 2, self.batch_size
-        normals = jnp.unstack(action_noise(update_key, spec.action_space, shape), axis=2)
-        return acting, SACNoise(shared.replay_noise(self, replay_key, iterations), *normals)
+        return shared.sac_noise(self, key, spec, iterations)
 
     def first_memory(self, state: SACState) -> Array:
         return state.policy.zero_sample(self.num_envs)
@@ -168,5 +145,5 @@ class SAC(shared.ReplaySettings):
 
     def adopt(self, state: SACState, policy: TwinCriticPolicy) -> SACState:
         """Start from a trained policy. The temperature starts afresh, as schedules do."""
-        params = policy.params | {"log_temperature": state.policy.params["log_temperature"]}
-        return shared.warm_start(state, policy.replace(params=params)).replace(target_params=params)
+        state = shared.soft_warm_start(state, policy)
+        return state.replace(target_params=state.policy.params)

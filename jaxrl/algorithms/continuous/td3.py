@@ -76,14 +76,7 @@ class TD3(shared.ReplaySettings):
         self, state: TD3State, rollout: Transition, noise: TD3Noise, clock: Clock
     ) -> tuple[TD3State, Metrics]:
         """Store a rollout, update the normalisation, and call `learn` num_updates times."""
-        policy, reward_stats = shared.update_reward_scale(
-            state.policy, state.reward_stats, rollout, gamma=self.gamma
-        )
-        state = state.replace(
-            policy=shared.update_observation_stats(policy, rollout),
-            reward_stats=reward_stats,
-            replay=shared.add_rollout(state.replay, rollout),
-        )
+        state = shared.store_rollout(self, state, rollout)
         numbers = clock.iteration * self.num_updates + jnp.arange(self.num_updates, dtype="uint32")
         return shared.run_updates(self, self.learn, state, (noise, numbers), clock)
 

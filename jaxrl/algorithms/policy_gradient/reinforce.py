@@ -51,6 +51,7 @@ class REINFORCE(shared.DeepSettings):
     baseline: bool = setting(True, "Subtract a learned state value from each return.")
 
     def init(self, key: Array, spec: Spec) -> ReinforceState:
+        shared.check_no_training_mode(self)
         policy = shared.init_actor_critic(self, key, spec, with_critic=self.baseline)
         buffer = ops.EpisodeBuffer.create(spec, self.num_steps, self.num_envs)
         samples = policy.zero_sample(*buffer.steps.ended.shape)  # In place of actions.

@@ -60,6 +60,7 @@ class TRPO(shared.DeepSettings):
     line_search_steps: int = setting(10, "Ever shorter steps to try before giving up.", 1, 1000)
 
     def init(self, key: Array, spec: Spec) -> TRPOState:
+        shared.check_no_training_mode(self)
         policy = shared.init_actor_critic(self, key, spec)
         return TRPOState(
             policy, shared.init_optimizer(self, policy), shared.init_reward_stats(self)

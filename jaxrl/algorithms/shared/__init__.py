@@ -1,6 +1,13 @@
 """The fields and functions that algorithms share. They are public, for your own algorithms too."""
 
 from jaxrl.algorithms.shared.critics import rollout_values
+from jaxrl.algorithms.shared.deep_q import (
+    dqn_noise,
+    draw_slots,
+    explorer,
+    update_priorities,
+    update_target,
+)
 from jaxrl.algorithms.shared.exploration import (
     ActorStep,
     correlated_noise,
@@ -18,10 +25,13 @@ from jaxrl.algorithms.shared.minibatches import (
 from jaxrl.algorithms.shared.networks import (
     SMALL_GAIN,
     check_bounded_actions,
+    check_no_training_mode,
     clip_std,
     example_input,
     init_actor_critic,
+    init_dqn_policy,
     init_q_network,
+    init_soft_policy,
     init_twin_critics,
     make_network,
 )
@@ -47,29 +57,40 @@ from jaxrl.algorithms.shared.replay import (
     replay_noise,
     run_updates,
     sample_batch,
+    store_rollout,
 )
-from jaxrl.algorithms.shared.settings import DeepSettings, ReplaySettings
+from jaxrl.algorithms.shared.settings import DeepSettings, DQNSettings, ReplaySettings, SACSettings
+from jaxrl.algorithms.shared.soft import SACNoise, sac_noise, soft_actor_loss, soft_warm_start
 
 __all__ = [
     "SMALL_GAIN",
     "ActorStep",
+    "DQNSettings",
     "DeepSettings",
     "ReplaySettings",
+    "SACNoise",
+    "SACSettings",
     "add_rollout",
     "as_one_minibatch",
     "cap_buffer_size",
     "check_bounded_actions",
     "check_minibatches",
+    "check_no_training_mode",
     "clip_std",
     "correlated_noise",
+    "dqn_noise",
+    "draw_slots",
     "example_input",
+    "explorer",
     "gradient",
     "gradient_step",
     "init_actor_critic",
+    "init_dqn_policy",
     "init_optimizer",
     "init_q_network",
     "init_replay",
     "init_reward_stats",
+    "init_soft_policy",
     "init_twin_critics",
     "learning_has_started",
     "linear_epsilon",
@@ -83,10 +104,16 @@ __all__ = [
     "rollout_values",
     "run_epochs",
     "run_updates",
+    "sac_noise",
     "sample_batch",
     "sample_or_uniform",
     "scheduled",
+    "soft_actor_loss",
+    "soft_warm_start",
+    "store_rollout",
     "update_observation_stats",
+    "update_priorities",
     "update_reward_scale",
+    "update_target",
     "warm_start",
 ]

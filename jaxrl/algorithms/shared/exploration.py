@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxrl import ops
+from jaxrl.algorithms.shared.settings import DeepSettings
 from jaxrl.core.protocols import Algorithm, Clock
 from jaxrl.core.spaces import Space
 from jaxrl.core.types import Memory, Observation, Scalar
@@ -41,7 +42,9 @@ def linear_epsilon(algo: EpsilonSchedule, clock: Clock) -> Array:
     return algo.epsilon_end + left * (algo.epsilon_start - algo.epsilon_end)
 
 
-def rollout_noise(algo: Algorithm, key: Array, space: Space, iterations: int) -> Array:
+def rollout_noise(
+    algo: Algorithm | DeepSettings, key: Array, space: Space, iterations: int
+) -> Array:
     """Return the noise that sampling actions takes, as [iterations, num_steps, num_envs, ...]."""
     return action_noise(key, space, (iterations, algo.num_steps, algo.num_envs))
 

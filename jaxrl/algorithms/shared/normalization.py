@@ -11,6 +11,7 @@ from jaxrl.core import trees
 from jaxrl.core.protocols import Transition
 from jaxrl.core.spaces import map_parts
 from jaxrl.core.types import AgentState, Scalar
+from jaxrl.networks.state import map_states
 from jaxrl.policies import NeuralPolicy
 
 P = TypeVar("P", bound=NeuralPolicy)
@@ -51,8 +52,13 @@ def update_observation_stats(policy: P, batch: Transition, *, where: Array | Non
 
 def warm_start(state: AgentState, policy: NeuralPolicy) -> AgentState:
     """Return a new agent's state with the weights and normalisation of a trained policy."""
+    params = map_states(  # Its key and its rate of dropout stay its own.
+        lambda theirs, own: own.replace(batch_stats=theirs.batch_stats),
+        policy.params,
+        state.policy.params,
+    )
     own = state.policy.replace(
-        params=policy.params,
+        params=params,
         observation_moments=policy.observation_moments,
         reward_scale=policy.reward_scale,
     )

@@ -15,6 +15,7 @@ from jaxrl.algorithms.shared.settings import DeepSettings
 from jaxrl.core.protocols import Clock
 from jaxrl.core.settings import Scheduled
 from jaxrl.core.types import Params, PyTree, Scalar
+from jaxrl.networks.state import Training, map_states, weights_of, with_states
 from jaxrl.policies import NeuralPolicy
 
 P = TypeVar("P", bound=NeuralPolicy)
@@ -59,7 +60,7 @@ def init_optimizer(
     algo: DeepSettings, policy: NeuralPolicy, only: Iterable[str] | None = None
 ) -> optax.OptState:
     """Return the optimiser's first state, for all of `policy.params` or `only` some entries."""
-    params = _entries(policy.params, only)
+    params = weights_of(_entries(policy.params, only))
     if algo.optimizer is not None:
         varies = algo.anneal_learning_rate or callable(algo.learning_rate)
         user_optimizers.check_steps(algo.optimizer, params, varies)
@@ -76,13 +77,18 @@ def gradient(
 ) -> tuple[Params, Aux]:
     """Return the gradient of `loss(policy, ...)`, and the second value that the loss returns.
 
-    It is taken with respect to all of `policy.params`, or `only` some entries.
+    It is taken with respect to all of `policy.params`, or `only` some entries. Those networks run
+    in training mode, and where one has a `NetworkState`, the gradient holds its next one.
     """
+    params = _entries(policy.params, only)
 
-    def loss_at(params: Params) -> tuple[Array, Aux]:
-        return loss(policy.replace(params=policy.params | params), *args, **kwargs)
+    def loss_at(weights: Params) -> tuple[Array, tuple[Aux, Params]]:
+        training = with_states(weights, map_states(Training, params))
+        value, aux = loss(policy.replace(params=policy.params | training), *args, **kwargs)
+        return value, (aux, map_states(lambda _, mode: mode.state, params, training))
 
-    return jax.grad(loss_at, has_aux=True)(_entries(policy.params, only))
+    grads, (aux, after) = jax.grad(loss_at, has_aux=True)(weights_of(params))
+    return with_states(grads, after), aux
 
 
 def gradient_step(
@@ -92,16 +98,17 @@ def gradient_step(
     grads: Params,
 ) -> tuple[P, optax.OptState]:
     """Return both after one step. Only the entries of `policy.params` that `grads` has change."""
-    params = _entries(policy.params, grads)
-    updates, opt_state = optimizer.update(grads, opt_state, params)
-    stepped: PyTree = optax.apply_updates(params, updates)
-    return policy.replace(params=policy.params | stepped), opt_state
+    weights = weights_of(_entries(policy.params, grads))
+    updates, opt_state = optimizer.update(weights_of(grads), opt_state, weights)
+    stepped: PyTree = optax.apply_updates(weights, updates)
+    return policy.replace(params=policy.params | with_states(stepped, grads)), opt_state
 
 
 def _with_clipping(algo: DeepSettings, rate: Scalar) -> optax.GradientTransformation:
     clip = optax.stateless(lambda grads, _: ops.clip_by_norm(grads, algo.max_grad_norm))
     if algo.optimizer is None:
-        return optax.chain(clip, optax.scale_by_adam(eps=1e-5), optax.scale(-rate))
+        adam = optax.scale_by_adam(getattr(algo, "adam_beta1", 0.9), eps=1e-5)
+        return optax.chain(clip, adam, optax.scale(-rate))
     return optax.chain(clip, user_optimizers.at_rate(algo.optimizer, rate))
 
 

@@ -9,11 +9,13 @@ import optax
 from jax import Array
 
 from jaxrl import ops
+from jaxrl.algorithms.shared.normalization import update_observation_stats, update_reward_scale
 from jaxrl.algorithms.shared.settings import ReplaySettings
 from jaxrl.core import trees
 from jaxrl.core.errors import JaxrlError
 from jaxrl.core.protocols import Clock, Mean, Metrics, Transition
 from jaxrl.core.types import AgentState, Noise, Params, PyTree, Scalar
+from jaxrl.networks.state import weights_of, with_states
 from jaxrl.policies import NeuralPolicy
 
 A = TypeVar("A", bound=ReplaySettings)
@@ -30,6 +32,19 @@ def add_rollout(replay: ops.Replay, batch: Transition) -> ops.Replay:
     as the networks see them, and not in the environment's units.
     """
     return replay.add(trees.flatten_batch(batch._replace(action=batch.extras, extras=None)))
+
+
+def store_rollout(algo: ReplaySettings, state: AgentState, rollout: Transition) -> AgentState:
+    """Return the state with a rollout added to its replay, and counted into its normalisation.
+
+    If it has priorities, the new transitions get the highest so far.
+    """
+    replay = add_rollout(state.replay, rollout)
+    if getattr(state, "priorities", None) is not None:
+        state = state.replace(priorities=replay.prioritize(state.priorities, rollout.reward.size))
+    policy, stats = update_reward_scale(state.policy, state.reward_stats, rollout, gamma=algo.gamma)
+    policy = update_observation_stats(policy, rollout)
+    return state.replace(policy=policy, reward_stats=stats, replay=replay)
 
 
 def sample_batch(
@@ -84,9 +99,9 @@ def run_updates(
 
 
 def polyak_update(target_params: Params, params: Params, *, rate: Scalar) -> Params:
-    """Return `rate · params + (1 − rate) · target_params`."""
-    moved: PyTree = optax.incremental_update(params, target_params, rate)
-    return moved
+    """Return `rate · params + (1 − rate) · target_params`. Batch statistics are copied."""
+    moved: PyTree = optax.incremental_update(weights_of(params), weights_of(target_params), rate)
+    return with_states(moved, params)
 
 
 def cap_buffer_size(algo: A, total_steps: int) -> A:

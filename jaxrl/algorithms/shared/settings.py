@@ -4,10 +4,12 @@ import math
 
 from jaxrl.algorithms.shared import user_optimizers
 from jaxrl.core.errors import JaxrlError
-from jaxrl.core.settings import Code, Settings, setting
+from jaxrl.core.settings import Code, Settings, setting, when
 from jaxrl.networks import Activation
 from jaxrl.networks.images import ImageLayout
 from jaxrl.networks.torsos import check_torso
+
+_PRIORITIZED, _EPSILON = when(prioritized=True), when(noisy=False)
 
 
 def _check_network(algo: "DeepSettings") -> None:
@@ -80,3 +82,33 @@ class ReplaySettings(DeepSettings):
     num_updates: int = setting(1, "Gradient steps in each iteration.", 1, 1 << 20)
     n_step: int = setting(1, "Rewards in each target before it bootstraps.", 1, 1000)
     share_frames: bool = setting(True, "Store each frame of a stacked observation only once.")
+
+
+class DQNSettings(ReplaySettings):
+    """Of DQN and its distributional relatives."""
+
+    num_envs: int = 8
+    epsilon_start: float = setting(1.0, "The first chance of a random action.", 0, 1, used=_EPSILON)
+    epsilon_end: float = setting(0.05, "Chance of a random action in the end.", 0, 1, used=_EPSILON)
+    exploration_fraction: float = setting(
+        0.2, "Share of the budget over which ε falls.", 0, 1, used=_EPSILON
+    )
+    target_period: int = setting(500, "Environment steps between copies to the target.", 1)
+    double: bool = setting(True, "Choose the next action online, and value it by the target.")
+    dueling: bool = setting(False, "Learn a state value and advantages, and add them.")
+    prioritized: bool = setting(False, "Replay transitions with large errors more often.")
+    priority_exponent: float = setting(0.6, "α: priority is |error|^α.", 0, 1, used=_PRIORITIZED)
+    importance_exponent: float = setting(0.4, "β, which rises to 1.", 0, 1, used=_PRIORITIZED)
+    noisy: bool = setting(False, "Explore through learned noise on the weights, in place of ε.")
+    simulator_defaults = dict(
+        num_envs=4, learning_rate=2e-3, n_step=3, target_period=100, dueling=True
+    )
+
+
+class SACSettings(ReplaySettings):
+    """Of soft actor-critic and its relatives."""
+
+    batch_size: int = 128
+    temperature: float = setting(0.01, "The first α, in units of normalised rewards.", 1e-9)
+    target_entropy: float = setting(-1.0, "For each dimension of an action in [-1, 1].", -100, 0.69)
+    noise_correlation: float = setting(0.0, "Of exploration noise in time. The paper has 0.", 0, 1)

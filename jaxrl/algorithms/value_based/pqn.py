@@ -8,7 +8,7 @@ from jax import Array
 
 from jaxrl import ops
 from jaxrl.algorithms import shared
-from jaxrl.core import Clock, Metrics, Observation, Spec, Transition, flatten_batch
+from jaxrl.core import Clock, Memory, Metrics, Observation, Spec, Transition, flatten_batch
 from jaxrl.core.settings import setting
 from jaxrl.networks import Activation
 from jaxrl.policies import QPolicy
@@ -18,6 +18,14 @@ class PQNState(struct.PyTreeNode):
     policy: QPolicy
     opt_state: optax.OptState
     reward_stats: ops.RewardStats | None
+
+
+class Step(NamedTuple):
+    """What `act` keeps for `update`."""
+
+    choice: Array  # The index of the action.
+    memory: Memory = None  # If recurrent, the hidden state before the observation, and after it.
+    next_memory: Memory = None
 
 
 class Sample(NamedTuple):
@@ -51,17 +59,21 @@ class PQN(shared.DeepSettings):
     epsilon_start: float = setting(1.0, "Chance of a random action at the start.", 0, 1)
     epsilon_end: float = setting(0.05, "Chance of a random action in the end.", 0, 1)
     exploration_fraction: float = setting(0.2, "Share of the budget over which ε falls.", 0, 1)
+    recurrent: bool = setting(False, "Add a GRU, as wide as the last hidden layer.")
 
     def init(self, key: Array, spec: Spec) -> PQNState:
-        policy = shared.init_q_network(self, key, spec, epsilon=self.epsilon_end, layer_norm=True)
+        policy = shared.init_q_network(
+            self, key, spec, epsilon=self.epsilon_end, layer_norm=True, recurrent=self.recurrent
+        )
         return PQNState(policy, shared.init_optimizer(self, policy), shared.init_reward_stats(self))
 
     def act(
-        self, state: PQNState, memory: None, obs: Observation, noise: Array, clock: Clock
-    ) -> tuple[Array, None, Array]:
+        self, state: PQNState, memory: Memory, obs: Observation, noise: Array, clock: Clock
+    ) -> tuple[Array, Memory, Step]:
         explorer = state.policy.replace(epsilon=shared.linear_epsilon(self, clock))
-        index = explorer.distribution(obs).sample(noise)
-        return explorer.to_action(index), None, index
+        distribution, next_memory = explorer.observe(memory, obs)
+        index = distribution.sample(noise)
+        return explorer.to_action(index), next_memory, Step(index, memory, next_memory)
 
     def update(
         self, state: PQNState, rollout: Transition, key: Array, clock: Clock
@@ -72,15 +84,16 @@ class PQN(shared.DeepSettings):
         )
         policy = shared.update_observation_stats(policy, rollout)
 
+        obs, next_obs = shared.policy_inputs(rollout)  # If recurrent, each has its hidden state.
         targets = ops.lambda_returns(
             rollout.reward / policy.reward_scale,
-            policy.scaled_q_values(rollout.next_obs).max(-1),
+            policy.scaled_q_values(next_obs).max(-1),
             rollout.terminated,
             rollout.truncated,
             gamma=self.gamma,
             td_lambda=self.td_lambda,
         )
-        samples = flatten_batch(Sample(rollout.obs, rollout.extras, targets))
+        samples = flatten_batch(Sample(obs, rollout.extras.choice, targets))
         optimizer = shared.make_optimizer(self, clock)
 
         def learn(state: PQNState, minibatch: Sample) -> tuple[PQNState, Metrics]:
@@ -103,6 +116,9 @@ class PQN(shared.DeepSettings):
 
     def noise(self, key: Array, spec: Spec, iterations: int) -> tuple[Array, Array]:
         return shared.on_policy_noise(self, key, spec.sample_space(jointly=True), iterations)
+
+    def first_memory(self, state: PQNState) -> Memory:
+        return state.policy.blank_memory(self.num_envs)
 
     def adopt(self, state: PQNState, policy: QPolicy) -> PQNState:
         return shared.warm_start(state, policy)
