@@ -74,7 +74,7 @@ def test_onnx_runtime_gives_the_same_actions(algo, env, tmp_path):
         np.testing.assert_allclose(theirs, ours, atol=1e-4)
     if "action_mask" in inputs:  # One that allows nothing allows everything.
         none, every = (inputs | {"action_mask": np.full_like(obs.mask, on)} for on in (False, True))
-        np.testing.assert_array_equal(session.run(None, none), session.run(None, every))
+        np.testing.assert_equal(session.run(None, none), session.run(None, every))
     alone = session.run(["action"], {name: array[:1] for name, array in inputs.items()})
     np.testing.assert_allclose(alone[0], expected[0][:1], atol=1e-4)
 
