@@ -156,8 +156,9 @@ class Pool:
     def _must_stop(self) -> bool:
         if not any([own.is_signalled() for own in self._watchers]):
             return False
-        self._signalled_at = self._signalled_at or time.perf_counter()
-        return time.perf_counter() > self._signalled_at + _GRACE_SECONDS
+        now = time.perf_counter()
+        self._signalled_at = self._signalled_at or now
+        return now > self._signalled_at + _GRACE_SECONDS
 
     @contextlib.contextmanager
     def watching(self, watcher: Watcher | None = None) -> Iterator[None]:

@@ -9,12 +9,13 @@ import pytest
 
 import jaxrl
 from jaxrl import ops
+from jaxrl.networks.state import weights_of
 from tests.helpers import DEEP, assert_same_bits, final_state, small, task, train_many, watch
 from tests.toys import Constant, Shop
 
 
 def weights(state):
-    return jax.flatten_util.ravel_pytree(state.policy.params)[0]
+    return jax.flatten_util.ravel_pytree(weights_of(state.policy.params))[0]
 
 
 @pytest.mark.parametrize("name", [name for name in DEEP if name != "trpo"])
