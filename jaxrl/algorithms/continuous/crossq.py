@@ -73,9 +73,7 @@ class CrossQ(shared.SACSettings):
         self, state: CrossQState, memory: Array, obs: Observation, noise: Array, clock: Clock
     ) -> tuple[Array, Array, Array]:
         """Sample an action, uniformly before learning_starts. `memory` is the last step's noise."""
-        noise = shared.correlated_noise(memory, noise, correlation=self.noise_correlation)
-        started = shared.learning_has_started(self, clock)
-        sample = shared.sample_or_uniform(state.policy, obs, noise, use_policy=started)
+        sample, noise = shared.explore_box(self, state.policy, memory, obs, noise, clock)
         return state.policy.to_action(sample), noise, sample
 
     def update(
@@ -83,7 +81,7 @@ class CrossQ(shared.SACSettings):
     ) -> tuple[CrossQState, Metrics]:
         """Store a rollout, update the normalisation, and call `learn` num_updates times."""
         state = shared.store_rollout(self, state, rollout)
-        numbers = clock.iteration * self.num_updates + jnp.arange(self.num_updates, dtype="uint32")
+        numbers = shared.update_numbers(self, clock)
         return shared.run_updates(self, self.learn, state, (noise, numbers), clock)
 
     def learn(

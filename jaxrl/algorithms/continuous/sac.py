@@ -42,7 +42,7 @@ class SAC(shared.SACSettings):
 
     The actor maximises Q(s, a) − α log π(a|s), so it stays as random as the task allows. The
     temperature α rises while the entropy is below its target, and falls while it is above. It
-    inherits those fields, gamma, learning_rate, replay's sizes, and normalisation, which is on.
+    inherits the fields of `shared.SACSettings`, among them normalisation, which is on.
 
     >>> import jax, jaxrl
     >>> algo = SAC(hidden_sizes=(8,), learning_starts=100)
@@ -68,9 +68,7 @@ class SAC(shared.SACSettings):
         self, state: SACState, memory: Array, obs: Observation, noise: Array, clock: Clock
     ) -> tuple[Array, Array, Array]:
         """Sample an action, uniformly before learning_starts. `memory` is the last step's noise."""
-        noise = shared.correlated_noise(memory, noise, correlation=self.noise_correlation)
-        started = shared.learning_has_started(self, clock)
-        sample = shared.sample_or_uniform(state.policy, obs, noise, use_policy=started)
+        sample, noise = shared.explore_box(self, state.policy, memory, obs, noise, clock)
         return state.policy.to_action(sample), noise, sample  # Replay keeps it in [-1, 1].
 
     def update(

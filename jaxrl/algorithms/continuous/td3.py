@@ -67,9 +67,7 @@ class TD3(shared.ReplaySettings):
         self, state: TD3State, memory: Array, obs: Observation, noise: Array, clock: Clock
     ) -> tuple[Array, Array, Array]:
         """Add noise to the actor's action, or act uniformly before learning_starts."""
-        noise = shared.correlated_noise(memory, noise, correlation=self.noise_correlation)
-        started = shared.learning_has_started(self, clock)
-        sample = shared.sample_or_uniform(state.policy, obs, noise, use_policy=started)
+        sample, noise = shared.explore_box(self, state.policy, memory, obs, noise, clock)
         return state.policy.to_action(sample), noise, sample
 
     def update(
@@ -77,7 +75,7 @@ class TD3(shared.ReplaySettings):
     ) -> tuple[TD3State, Metrics]:
         """Store a rollout, update the normalisation, and call `learn` num_updates times."""
         state = shared.store_rollout(self, state, rollout)
-        numbers = clock.iteration * self.num_updates + jnp.arange(self.num_updates, dtype="uint32")
+        numbers = shared.update_numbers(self, clock)
         return shared.run_updates(self, self.learn, state, (noise, numbers), clock)
 
     def learn(

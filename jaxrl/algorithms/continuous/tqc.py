@@ -69,9 +69,7 @@ class TQC(shared.SACSettings):
         self, state: TQCState, memory: Array, obs: Observation, noise: Array, clock: Clock
     ) -> tuple[Array, Array, Array]:
         """Sample an action, uniformly before learning_starts. `memory` is the last step's noise."""
-        noise = shared.correlated_noise(memory, noise, correlation=self.noise_correlation)
-        started = shared.learning_has_started(self, clock)
-        sample = shared.sample_or_uniform(state.policy, obs, noise, use_policy=started)
+        sample, noise = shared.explore_box(self, state.policy, memory, obs, noise, clock)
         return state.policy.to_action(sample), noise, sample
 
     def update(

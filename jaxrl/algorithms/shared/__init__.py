@@ -11,6 +11,7 @@ from jaxrl.algorithms.shared.deep_q import (
 from jaxrl.algorithms.shared.exploration import (
     ActorStep,
     correlated_noise,
+    explore_box,
     linear_epsilon,
     on_policy_noise,
     rollout_noise,
@@ -58,6 +59,7 @@ from jaxrl.algorithms.shared.replay import (
     run_updates,
     sample_batch,
     store_rollout,
+    update_numbers,
 )
 from jaxrl.algorithms.shared.settings import DeepSettings, DQNSettings, ReplaySettings, SACSettings
 from jaxrl.algorithms.shared.soft import SACNoise, sac_noise, soft_actor_loss, soft_warm_start
@@ -81,6 +83,7 @@ __all__ = [
     "dqn_noise",
     "draw_slots",
     "example_input",
+    "explore_box",
     "explorer",
     "gradient",
     "gradient_step",
@@ -111,6 +114,7 @@ __all__ = [
     "soft_actor_loss",
     "soft_warm_start",
     "store_rollout",
+    "update_numbers",
     "update_observation_stats",
     "update_priorities",
     "update_reward_scale",

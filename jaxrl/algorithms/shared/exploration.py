@@ -8,7 +8,8 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxrl import ops
-from jaxrl.algorithms.shared.settings import DeepSettings
+from jaxrl.algorithms.shared.replay import learning_has_started
+from jaxrl.algorithms.shared.settings import DeepSettings, ReplaySettings
 from jaxrl.core.protocols import Algorithm, Clock
 from jaxrl.core.spaces import Space
 from jaxrl.core.types import Memory, Observation, Scalar
@@ -70,3 +71,21 @@ def sample_or_uniform(
     """Return an action in [-1, 1] from standard normal noise: the policy's, or a uniform one."""
     uniform = jax.lax.erf(normal / math.sqrt(2))
     return jnp.where(use_policy, policy.distribution(obs).sample(normal), uniform)
+
+
+def explore_box(
+    algo: ReplaySettings,
+    policy: TwinCriticPolicy,
+    previous: Array,
+    obs: Observation,
+    normal: Array,
+    clock: Clock,
+) -> tuple[Array, Array]:
+    """Return an action in [-1, 1], which is uniform before `learning_starts`, and its noise.
+
+    That follows the `previous` step's as closely as the algorithm's `noise_correlation` says.
+    """
+    correlation = algo.noise_correlation  # type: ignore[attr-defined]
+    noise = correlated_noise(previous, normal, correlation=correlation)
+    started = learning_has_started(algo, clock)
+    return sample_or_uniform(policy, obs, noise, use_policy=started), noise

@@ -98,6 +98,11 @@ def run_updates(
     return state.replace(replay=replay), means
 
 
+def update_numbers(algo: ReplaySettings, clock: Clock) -> Array:
+    """Return the number of each of this iteration's gradient steps, counting any warm-up's too."""
+    return clock.iteration * algo.num_updates + jnp.arange(algo.num_updates, dtype="uint32")
+
+
 def polyak_update(target_params: Params, params: Params, *, rate: Scalar) -> Params:
     """Return `rate · params + (1 − rate) · target_params`. Batch statistics are copied."""
     moved: PyTree = optax.incremental_update(weights_of(params), weights_of(target_params), rate)
